@@ -1,0 +1,1 @@
+"""One module per framework. Each imports its framework, so import only those you need."""

@@ -1,0 +1,220 @@
+"""The primitives in Python. They define what their C twins in `native` must do.
+
+An *array* here is a NumPy array, or an object that exports host memory through DLPack.
+"""
+
+import math
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Shape = tuple[int, ...]
+Sizes = NDArray[np.int64]
+
+MAX_RANK = 63  # NumPy's limit, less the batch axis
+_CHANGED = "an array changed its shape while it was being batched"
+
+
+def types(values: list[Any], /) -> tuple[type, ...]:
+    """Return the distinct types of the values, in the order first seen."""
+    return tuple(dict.fromkeys(map(type, values)))
+
+
+def gather(containers: list[Any], keys: tuple[Any, ...], /) -> list[list[Any]] | None:
+    """Return one column per key from plain dicts, tuples or lists.
+
+    The result is `None` unless every container has just these keys.
+    """
+    if any(size != len(keys) for size in set(map(len, containers))):
+        return None
+    try:
+        return [[container[key] for container in containers] for key in keys]
+    except LookupError:
+        return None
+
+
+def read_numbers(lists: list[Any], /) -> list[NDArray[Any] | None]:
+    """Turn each rectangular nest of plain lists and tuples of Python numbers into an array.
+
+    The dtype is bool, int64 or float64, by the highest kind present. The entry is `None` for
+    anything else: no elements, ragged, other types, an int outside int64, or an int beyond
+    2**53 in size beside a float.
+    """
+    return [_read_nest(nest) for nest in lists]
+
+
+def describe(arrays: list[Any], /) -> tuple[tuple[np.dtype[Any], ...], Shape, Shape, Sizes] | None:
+    """Return the distinct dtypes, the smallest and largest size per axis, and all the shapes.
+
+    The result is `None` if there are no arrays, their ranks differ, or one can't be viewed.
+    """
+    try:
+        views = [array if isinstance(array, np.ndarray) else _view(array) for array in arrays]
+    except (AttributeError, BufferError, RuntimeError, TypeError, ValueError):
+        return None
+    shapes = [view.shape for view in views]
+    distinct = set(shapes)
+    if len(set(map(len, distinct))) != 1:
+        return None
+    axes = list(zip(*distinct, strict=True))
+    sizes = np.fromiter(chain.from_iterable(shapes), np.int64).reshape(len(shapes), len(axes))
+    dtypes = tuple(dict.fromkeys([view.dtype for view in views]))
+    return dtypes, tuple(map(min, axes)), tuple(map(max, axes)), sizes
+
+
+def value_range(arrays: list[Any], /) -> tuple[float, float]:
+    """Return bounds on the values other than NaN, rounded to the nearest float.
+
+    They are the least and greatest value for native integers, float32 and float64, and
+    infinite for any other dtype. With no values they are `(inf, -inf)`.
+    """
+    low, high = math.inf, -math.inf
+    for view in map(_view, arrays):
+        if not view.dtype.isnative or view.dtype.char not in "bBhHiIlLqQfd":
+            low, high = -math.inf, math.inf
+        elif view.size:
+            # min and max keep their first argument when the second is NaN.
+            low = min(low, float(np.fmin.reduce(view, axis=None)))
+            high = max(high, float(np.fmax.reduce(view, axis=None)))
+    return low, high
+
+
+def stack(
+    out: NDArray[Any],
+    sources: list[Any] | NDArray[Any],
+    shapes: Sizes,
+    starts: Sizes | None,
+    fill: NDArray[Any] | None,
+    /,
+) -> None:
+    """Cast `sources[i]`, of shape `shapes[i]`, into `out[i]` with its corner at `starts[i]`.
+
+    What sticks out of the row is cut off, so a start may be negative. All else in `out` becomes
+    `fill`, a 0-d array of its dtype: the margins, the row of a source that is `None`, and the
+    rows after the last source. No `starts` or no `fill` means zeros. `sources` may be one array
+    with a row per sample. Casts are not checked.
+    """
+    row_shape = out.shape[1:]
+    filler = np.zeros((), out.dtype) if fill is None else fill
+    wanted = (len(sources), len(row_shape))
+    if len(sources) > len(out) or any(s is not None and s.shape != wanted for s in (shapes, starts)):
+        raise ValueError("out, sources, shapes and starts don't agree")
+    with np.errstate(all="ignore"):
+        if isinstance(sources, np.ndarray) and (starts is None or (starts == starts[:1]).all()):
+            if (shapes != sources.shape[1:]).any():
+                raise ValueError(_CHANGED)
+            if sources.shape != out.shape or starts is not None:
+                out[...] = filler
+            corner = starts[0].tolist() if starts is not None and len(starts) else [0] * wanted[1]
+            to, source = overlap(sources.shape, [0, *corner], out.shape)
+            out[to] = _castable(sources[source], out)
+        else:
+            _stack_rows(out, sources, shapes, starts, filler)
+    _normalize(out)
+
+
+def concatenate(out: NDArray[Any], sources: list[Any], axis: int, /) -> None:
+    """Cast the sources into `out`, end to end along `axis`. Casts are not checked."""
+    views = [_castable(_view(source), out) for source in sources]
+    with np.errstate(all="ignore"):
+        np.concatenate(views, axis, out=out, casting="unsafe")
+    _normalize(out)
+
+
+def mark(out: NDArray[np.bool_], shapes: Sizes, starts: Sizes | None, /) -> None:
+    """Make `out` true just where `stack` would put sources of these shapes."""
+    out[...] = False
+    corners = np.zeros_like(shapes) if starts is None else starts
+    for row, (shape, corner) in enumerate(zip(shapes.tolist(), corners.tolist(), strict=True)):
+        out[(row, *overlap(shape, corner, out.shape[1:])[0])] = True
+
+
+def overlap(
+    shape: Sequence[int], corner: Sequence[int], room: Sequence[int]
+) -> tuple[tuple[slice, ...], tuple[slice, ...]]:
+    """Return the part of `room` that a box at `corner` covers, and the same part of the box."""
+    in_room, in_box = [], []
+    for length, start, size in zip(shape, corner, room, strict=True):
+        first = min(max(start, 0), size)
+        last = max(min(start + length, size), first)
+        skipped = max(first - start, 0)
+        in_room.append(slice(first, last))
+        in_box.append(slice(skipped, skipped + last - first))
+    return tuple(in_room), tuple(in_box)
+
+
+def _stack_rows(
+    out: NDArray[Any], sources: Any, shapes: Sizes, starts: Sizes | None, filler: NDArray[Any]
+) -> None:
+    room = out.shape[1:]
+    if isinstance(sources, np.ndarray):
+        sources = [sources[row, ...] for row in range(len(sources))]
+    views = [s if s is None or type(s) is np.ndarray else _view(s) for s in sources]
+    if starts is None and (shapes == room).all() and all(v is not None for v in views):
+        out[len(views) :] = filler
+        for row, view in enumerate(views):
+            if view.shape != room:
+                raise ValueError(_CHANGED)
+            out[row, ...] = _castable(view, out)
+        return
+    out[...] = filler
+    fits = starts is None and (shapes <= room).all()
+    corners = (np.zeros_like(shapes) if starts is None else starts).tolist()
+    for row, (view, shape) in enumerate(zip(views, shapes.tolist(), strict=True)):
+        if view is None:
+            continue
+        if view.shape != tuple(shape):
+            raise ValueError(_CHANGED)
+        if fits:
+            out[(row, *map(slice, shape), ...)] = _castable(view, out)
+        else:
+            to, source = overlap(shape, corners[row], room)
+            out[(row, *to, ...)] = _castable(view[(*source, ...)], out)
+
+
+def _view(array: Any) -> NDArray[Any]:
+    return np.asarray(array) if isinstance(array, np.ndarray) else np.from_dlpack(array)
+
+
+def _castable(view: NDArray[Any], out: NDArray[Any]) -> NDArray[Any]:
+    # NumPy warns about dropping imaginary parts even when all are zero.
+    return view.real if view.dtype.kind == "c" and out.dtype.kind not in "cO" else view
+
+
+def _normalize(out: NDArray[Any]) -> None:
+    # PIL stores True as the byte 255, which NumPy copies and other frameworks misread.
+    if out.dtype == bool:
+        np.not_equal(out.view(np.uint8), 0, out=out)
+
+
+def _read_nest(nest: Any) -> NDArray[Any] | None:
+    shape: list[int] = []
+    level, kinds = [nest], {type(nest)}
+    while kinds <= {list, tuple}:
+        sizes = set(map(len, level))
+        if len(sizes) != 1 or 0 in sizes or len(shape) == MAX_RANK:
+            return None
+        shape += sizes
+        if _descends_forever(level[0], MAX_RANK):
+            return None
+        level = level[0] if len(level) == 1 else list(chain.from_iterable(level))
+        kinds = set(map(type, level))
+    if not shape or not kinds <= {bool, int, float}:
+        return None
+    if {int, float} <= kinds and any(type(x) is int and abs(x) > 2**53 for x in level):
+        return None
+    dtype = np.float64 if float in kinds else np.int64 if int in kinds else np.bool_
+    try:
+        return np.array(level, dtype).reshape(shape)
+    except OverflowError:
+        return None
+
+
+def _descends_forever(nest: Any, depth: int) -> bool:
+    # A list that holds itself twice would double at each level long before the rank limit.
+    while type(nest) in (list, tuple) and nest and depth >= 0:
+        nest, depth = nest[0], depth - 1
+    return depth < 0
