@@ -1,0 +1,162 @@
+/* What the files of the kernel share. The meaning of each primitive is given in python.py. */
+#pragma once
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+#define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
+#define NPY_TARGET_VERSION NPY_2_0_API_VERSION
+#define PY_ARRAY_UNIQUE_SYMBOL anybatch_numpy_api
+#ifndef IMPORTS_NUMPY
+#define NO_IMPORT_ARRAY
+#endif
+#include <numpy/arrayobject.h>
+
+/* For a loop that is written once and compiled anew for each constant argument. */
+#define SPECIALIZED static inline __attribute__((always_inline))
+
+/* Defining ANYBATCH_PORTABLE selects the plain loops that other processors run. */
+#if defined(__x86_64__) && !defined(ANYBATCH_PORTABLE)
+#define X86 1
+#define TARGET(feature) __attribute__((target(feature)))
+#define CPU_HAS(feature) __builtin_cpu_supports(feature)
+#else
+#define X86 0
+#define TARGET(feature)
+#define CPU_HAS(feature) false
+#endif
+
+enum {
+    MAX_AXES = 8,          /* arrays of higher rank go to the Python twins */
+    UNLOCK_BYTES = 1 << 20 /* less is done sooner than a busy GIL could be taken back */
+};
+
+/* The primitives. NULL, with an exception or without, hands the call to the Python twin. */
+PyObject *try_types(PyObject *const *args);
+PyObject *try_gather(PyObject *const *args);
+PyObject *try_read_numbers(PyObject *const *args);
+PyObject *try_describe(PyObject *const *args);
+PyObject *try_value_range(PyObject *const *args);
+PyObject *try_stack(PyObject *const *args);
+PyObject *try_concatenate(PyObject *const *args);
+PyObject *try_mark(PyObject *const *args);
+
+/* A new reference to an item, or NULL if the list no longer has `length` items. Any call that
+ * can run Python code, even an allocation, may have changed it. */
+static inline PyObject *hold_item(PyObject *list, Py_ssize_t index, Py_ssize_t length)
+{
+    return PyList_GET_SIZE(list) == length ? Py_NewRef(PyList_GET_ITEM(list, index)) : NULL;
+}
+
+/* view.c */
+
+typedef struct {
+    char *data;
+    PyArray_Descr *dtype; /* borrowed */
+    int rank;
+    npy_intp shape[MAX_AXES], strides[MAX_AXES];
+} View;
+
+bool view_array(PyObject *array, View *view);
+bool same_dtype(PyArray_Descr *a, PyArray_Descr *b);
+
+/* cast.c */
+
+typedef enum { OTHER, BOOL, U8, I8, U16, I16, U32, I32, U64, I64, F32, F64 } Kind;
+
+typedef struct {
+    Kind from, to;     /* both OTHER if the bytes are only copied */
+    bool swap;         /* the source's bytes are reversed first */
+    npy_intp itemsize; /* of the source */
+} Cast;
+
+Kind kind_of(PyArray_Descr *dtype);
+bool choose_cast(PyArray_Descr *from, PyArray_Descr *to, Cast *cast);
+void cast_items(const Cast *cast, char *to, const char *from, npy_intp count);
+
+/* pack.c */
+
+enum { MAX_LOADS = 8, TILE_LINES = 64, TILE_BYTES = 256 };
+
+/* A line of evenly spaced pixels, each of a few evenly spaced items. Most have one channel. */
+typedef struct {
+    npy_intp itemsize, step, channels, channel_step;
+    bool swap;
+} Line;
+
+/* How to collect one vector of a line's bytes: the union of a few loads, each rearranged. */
+typedef struct {
+    int loads;       /* 0 if the line has no such recipe */
+    npy_intp pixels; /* in one vector */
+    npy_intp reach;  /* pixels that must remain for the loads and the store to be in bounds */
+    npy_intp offsets[MAX_LOADS];
+    uint8_t masks[MAX_LOADS][16];
+} Shuffle;
+
+void plan_shuffle(const Line *line, Shuffle *shuffle);
+void pack_line(const Line *line, const Shuffle *shuffle, char *to, const char *from, npy_intp n);
+bool pack_tile(const Line *line, char *tile, const char *from, npy_intp n, npy_intp rows);
+
+/* move.c */
+
+typedef struct {
+    npy_intp size, from, to; /* the length, and the strides in the source and the output */
+} Axis;
+
+/* The part of one source that goes into the output. It is never empty. */
+typedef struct {
+    const char *from;
+    char *to;
+    Cast cast;
+    int rank;
+    Axis axes[MAX_AXES];
+} Box;
+
+/* A contiguous output. If it is padded, boxes must come in the order of their addresses. */
+typedef struct {
+    char *written; /* the end of what is done, or NULL if the gaps are not to be padded */
+    npy_intp itemsize;
+    bool stream;       /* write past the cache */
+    npy_intp period;   /* bytes of `pattern` in use; 1 if all are alike */
+    char pattern[256]; /* the filler, repeated */
+} Canvas;
+
+bool set_filler(Canvas *canvas, const char *item);
+void move_box(Canvas *canvas, Box *box);
+void finish_canvas(Canvas *canvas, char *end);
+
+/* Appends an axis, merged with the one before if the two step as one. Returns the new rank. */
+static inline int add_axis(Axis *axes, int rank, Axis axis)
+{
+    if (axis.size == 1)
+        return rank;
+    if (rank && axes[rank - 1].from == axis.from * axis.size &&
+        axes[rank - 1].to == axis.to * axis.size)
+        axis.size *= axes[--rank].size;
+    axes[rank] = axis;
+    return rank + 1;
+}
+
+typedef struct {
+    npy_intp from, to, index[MAX_AXES];
+} Position;
+
+/* Steps to the next position in C order. After the last it is back at zero and returns false. */
+static inline bool advance(Position *at, const Axis *axes, int rank)
+{
+    while (rank--) {
+        const Axis *axis = &axes[rank];
+        if (++at->index[rank] < axis->size) {
+            at->from += axis->from;
+            at->to += axis->to;
+            return true;
+        }
+        at->index[rank] = 0;
+        at->from -= axis->from * (axis->size - 1);
+        at->to -= axis->to * (axis->size - 1);
+    }
+    return false;
+}

@@ -1,0 +1,57 @@
+/* The module. C takes the common cases and hands the rest, errors included, to python.py. */
+#define IMPORTS_NUMPY
+#include "kernel.h"
+
+static PyObject *twins;
+
+static PyObject *hand_over(const char *name, PyObject *const *args, Py_ssize_t count)
+{
+    /* The twin will meet an ordinary error again, but not an interrupt. */
+    if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception))
+        return NULL;
+    PyErr_Clear();
+    PyObject *twin = PyObject_GetAttrString(twins, name);
+    PyObject *result = twin ? PyObject_Vectorcall(twin, args, (size_t)count, NULL) : NULL;
+    Py_XDECREF(twin);
+    return result;
+}
+
+#define PRIMITIVES(X)                                 \
+    X(types, 1, "values")                             \
+    X(gather, 2, "containers, keys")                  \
+    X(read_numbers, 1, "lists")                       \
+    X(describe, 1, "arrays")                          \
+    X(value_range, 1, "arrays")                       \
+    X(stack, 5, "out, sources, shapes, starts, fill") \
+    X(concatenate, 3, "out, sources, axis")           \
+    X(mark, 3, "out, shapes, starts")
+
+#define FUNCTION(name, arity, parameters)                                                     \
+    static PyObject *name(PyObject *Py_UNUSED(self), PyObject *const *args, Py_ssize_t count) \
+    {                                                                                         \
+        PyObject *result = count == arity ? try_##name(args) : NULL;                          \
+        return result ? result : hand_over(#name, args, count);                               \
+    }
+
+#define METHOD(name, arity, parameters)                       \
+    {#name, (PyCFunction)(void (*)(void))name, METH_FASTCALL, \
+     #name "(" parameters ", /)\n--\n\nThe C twin of `python." #name "`."},
+
+PRIMITIVES(FUNCTION)
+
+static PyMethodDef methods[] = {PRIMITIVES(METHOD){NULL, NULL, 0, NULL}};
+
+static PyModuleDef module = {
+    PyModuleDef_HEAD_INIT,
+    .m_name = "anybatch._kernel.native",
+    .m_doc = "The primitives in C.",
+    .m_size = -1,
+    .m_methods = methods,
+};
+
+PyMODINIT_FUNC PyInit_native(void)
+{
+    import_array();
+    twins = PyImport_ImportModule("anybatch._kernel.python");
+    return twins ? PyModule_Create(&module) : NULL;
+}

@@ -1,0 +1,128 @@
+/* Reading nested lists of Python numbers: `read_numbers`. No Python code runs during a read. */
+#include "kernel.h"
+
+enum { MAX_RANK = NPY_MAXDIMS - 1 };
+
+/* A read takes the dtype of the first number, and starts again if it meets a higher kind. */
+typedef enum { DONE, REFUSED, NEEDS_INT, NEEDS_FLOAT } Outcome;
+
+static bool is_nest(PyObject *object)
+{
+    return PyList_CheckExact(object) || PyTuple_CheckExact(object);
+}
+
+static inline bool read_int(PyObject *number, int64_t *value)
+{
+    /* Ints of one digit are read in place: a call for each would triple the time. */
+    PyLongObject *digits = (PyLongObject *)number;
+#if PY_VERSION_HEX >= 0x030C0000
+    if (PyUnstable_Long_IsCompact(digits)) {
+        *value = PyUnstable_Long_CompactValue(digits);
+        return true;
+    }
+#else
+    if ((size_t)(Py_SIZE(number) + 1) <= 2) {
+        *value = Py_SIZE(number) * (int64_t)digits->ob_digit[0];
+        return true;
+    }
+#endif
+    int overflow;
+    *value = PyLong_AsLongLongAndOverflow(number, &overflow);
+    return !overflow;
+}
+
+SPECIALIZED Outcome read_row(PyObject **items, npy_intp count, int type, void *to)
+{
+    const int64_t exact = (int64_t)1 << 53;
+    for (npy_intp i = 0; i < count; i++) {
+        PyObject *item = items[i];
+        int64_t value;
+        if (PyLong_CheckExact(item)) {
+            if (type == NPY_BOOL)
+                return NEEDS_INT;
+            if (!read_int(item, &value) || (type == NPY_DOUBLE && (value > exact || value < -exact)))
+                return REFUSED;
+        } else if (PyFloat_CheckExact(item)) {
+            if (type != NPY_DOUBLE)
+                return NEEDS_FLOAT;
+            ((double *)to)[i] = PyFloat_AS_DOUBLE(item);
+            continue;
+        } else if (PyBool_Check(item)) {
+            value = item == Py_True;
+        } else {
+            return REFUSED;
+        }
+        if (type == NPY_BOOL)
+            ((npy_bool *)to)[i] = (npy_bool)value;
+        else if (type == NPY_INT64)
+            ((int64_t *)to)[i] = value;
+        else
+            ((double *)to)[i] = (double)value;
+    }
+    return DONE;
+}
+
+static Outcome read_level(PyObject *nest, PyArrayObject *out, int axis, char *to)
+{
+    npy_intp count = PyArray_DIM(out, axis);
+    if (!is_nest(nest) || Py_SIZE(nest) != count)
+        return REFUSED;
+    PyObject **items = PySequence_Fast_ITEMS(nest);
+    if (axis == PyArray_NDIM(out) - 1) {
+        switch (PyArray_TYPE(out)) {
+        case NPY_BOOL: return read_row(items, count, NPY_BOOL, to);
+        case NPY_INT64: return read_row(items, count, NPY_INT64, to);
+        default: return read_row(items, count, NPY_DOUBLE, to);
+        }
+    }
+    Outcome outcome = DONE;
+    for (npy_intp i = 0; i < count && outcome == DONE; i++)
+        outcome = read_level(items[i], out, axis + 1, to + i * PyArray_STRIDE(out, axis));
+    return outcome;
+}
+
+static PyObject *read_nest(PyObject *nest)
+{
+    npy_intp shape[MAX_RANK];
+    int rank = 0;
+    PyObject *first = nest;
+    for (; is_nest(first); first = PySequence_Fast_GET_ITEM(first, 0)) {
+        if (rank == MAX_RANK || !Py_SIZE(first))
+            Py_RETURN_NONE;
+        shape[rank++] = Py_SIZE(first);
+    }
+    if (!rank || !(PyLong_Check(first) || PyFloat_CheckExact(first)))
+        Py_RETURN_NONE;
+    int type = PyBool_Check(first) ? NPY_BOOL : PyLong_Check(first) ? NPY_INT64 : NPY_DOUBLE;
+    for (;;) {
+        PyArrayObject *out = (PyArrayObject *)PyArray_SimpleNew(rank, shape, type);
+        if (!out)
+            return NULL;
+        Outcome outcome = read_level(nest, out, 0, PyArray_BYTES(out));
+        if (outcome == DONE)
+            return (PyObject *)out;
+        Py_DECREF(out);
+        if (outcome == REFUSED)
+            Py_RETURN_NONE;
+        type = outcome == NEEDS_INT ? NPY_INT64 : NPY_DOUBLE;
+    }
+}
+
+PyObject *try_read_numbers(PyObject *const *args)
+{
+    PyObject *lists = args[0];
+    if (!PyList_CheckExact(lists))
+        return NULL;
+    Py_ssize_t count = PyList_GET_SIZE(lists);
+    PyObject *arrays = PyList_New(count);
+    for (Py_ssize_t i = 0; arrays && i < count; i++) {
+        PyObject *nest = hold_item(lists, i, count);
+        PyObject *array = nest ? read_nest(nest) : NULL;
+        Py_XDECREF(nest);
+        if (array)
+            PyList_SET_ITEM(arrays, i, array);
+        else
+            Py_CLEAR(arrays);
+    }
+    return arrays;
+}

@@ -1,0 +1,264 @@
+/* Placing sources in an output: `stack`, `concatenate` and `mark`. */
+#include "kernel.h"
+
+/* An output this large won't be in the cache when it is next read. */
+enum { STREAM_OUTPUT_BYTES = 8 << 20 };
+
+typedef struct {
+    Box box;
+    PyObject *owner;
+} Pending;
+
+/* A large job collects its boxes, to move them all without the GIL. Others move each at once. */
+typedef struct {
+    View out;
+    char *end;
+    Canvas canvas;
+    PyArray_Descr *dtype; /* of the last source, which `cast` is for */
+    Cast cast;
+    Pending *queue;
+    Py_ssize_t queued;
+} Job;
+
+/* `shapes` or `starts`. None is a table of zeros. */
+typedef struct {
+    const char *data;
+    npy_intp row_stride, stride;
+} Table;
+
+static bool read_table(PyObject *object, npy_intp rows, int columns, Table *table)
+{
+    static const int64_t zero;
+    *table = (Table){(const char *)&zero, 0, 0};
+    if (object == Py_None)
+        return true;
+    PyArrayObject *array = (PyArrayObject *)object;
+    if (!PyArray_CheckExact(object) || kind_of(PyArray_DESCR(array)) != I64 ||
+        !PyArray_ISBEHAVED_RO(array) || PyArray_NDIM(array) != 2 ||
+        PyArray_DIM(array, 0) != rows || PyArray_DIM(array, 1) != columns)
+        return false;
+    *table = (Table){PyArray_BYTES(array), PyArray_STRIDE(array, 0), PyArray_STRIDE(array, 1)};
+    return true;
+}
+
+static inline int64_t cell(const Table *table, npy_intp row, int column)
+{
+    return *(const int64_t *)(table->data + row * table->row_stride + column * table->stride);
+}
+
+static bool has_shape(const Table *shapes, npy_intp row, const npy_intp *shape, int rank)
+{
+    for (int axis = 0; axis < rank; axis++)
+        if (cell(shapes, row, axis) != shape[axis])
+            return false;
+    return true;
+}
+
+/* Must be followed by `end_job` if it succeeds. There may be up to `sources` calls of `place`. */
+static bool begin_job(Job *job, PyObject *out, Py_ssize_t sources)
+{
+    PyArrayObject *array = (PyArrayObject *)out;
+    if (!PyArray_CheckExact(out) || !PyArray_IS_C_CONTIGUOUS(array) || !PyArray_ISWRITEABLE(array) ||
+        !PyArray_NDIM(array) || !view_array(out, &job->out) ||
+        !choose_cast(job->out.dtype, job->out.dtype, &job->cast))
+        return false;
+    npy_intp bytes = job->canvas.itemsize = PyArray_ITEMSIZE(array);
+    for (int axis = job->out.rank; axis--; bytes *= job->out.shape[axis])
+        job->out.strides[axis] = bytes; /* NumPy's may be anything on an axis of length 1 */
+    job->end = job->out.data + bytes;
+    job->canvas.written = job->out.data;
+    job->canvas.stream = bytes >= STREAM_OUTPUT_BYTES;
+    set_filler(&job->canvas, NULL);
+    job->dtype = (PyArray_Descr *)Py_NewRef(job->out.dtype);
+    Py_INCREF(job->out.dtype);
+    /* With many small sources the queue would rival the output in size, and little would be won:
+     * viewing them, which needs the GIL, is then much of the work. */
+    bool large = bytes >= UNLOCK_BYTES && sources <= bytes / (16 * (npy_intp)sizeof(Pending));
+    job->queue = large ? PyMem_New(Pending, sources) : NULL;
+    job->queued = 0;
+    return true;
+}
+
+static PyObject *end_job(Job *job, bool fine)
+{
+    if (fine) {
+        PyThreadState *thread = job->queue ? PyEval_SaveThread() : NULL;
+        for (Py_ssize_t i = 0; i < job->queued; i++)
+            move_box(&job->canvas, &job->queue[i].box);
+        finish_canvas(&job->canvas, job->end);
+        if (thread)
+            PyEval_RestoreThread(thread);
+    }
+    for (Py_ssize_t i = 0; i < job->queued; i++)
+        Py_DECREF(job->queue[i].owner);
+    PyMem_Free(job->queue);
+    Py_DECREF(job->dtype);
+    Py_DECREF(job->out.dtype);
+    return fine ? Py_NewRef(Py_None) : NULL;
+}
+
+/* Puts a view into the last axes of the output, from `to` on, and cuts off what sticks out. */
+static inline bool place(Job *job, PyObject *owner, const View *view, char *to,
+                         const Table *starts, npy_intp row)
+{
+    if (view->dtype != job->dtype) {
+        Py_SETREF(job->dtype, (PyArray_Descr *)Py_NewRef(view->dtype));
+        if (!choose_cast(job->dtype, job->out.dtype, &job->cast))
+            return false;
+    }
+    Box local, *box = job->queue ? &job->queue[job->queued].box : &local;
+    npy_intp skipped = 0;
+    int rank = 0;
+    for (int axis = 0, outer = job->out.rank - view->rank; axis < view->rank; axis++, outer++) {
+        int64_t start = cell(starts, row, axis), first = Py_MAX(start, 0), last;
+        if (__builtin_add_overflow(start, view->shape[axis], &last))
+            return false;
+        last = Py_MIN(last, job->out.shape[outer]);
+        if (last <= first)
+            return true;
+        skipped += (first - start) * view->strides[axis];
+        to += first * job->out.strides[outer];
+        Axis kept = {last - first, view->strides[axis], job->out.strides[outer]};
+        rank = add_axis(box->axes, rank, kept);
+    }
+    box->from = view->data + skipped;
+    box->to = to;
+    box->cast = job->cast;
+    box->rank = rank;
+    if (job->queue)
+        job->queue[job->queued++].owner = Py_NewRef(owner);
+    else
+        move_box(&job->canvas, box);
+    return true;
+}
+
+static bool read_filler(Job *job, PyObject *fill)
+{
+    if (fill == Py_None)
+        return true;
+    PyArrayObject *array = (PyArrayObject *)fill;
+    if (!PyArray_CheckExact(fill) || PyArray_NDIM(array) ||
+        !same_dtype(PyArray_DESCR(array), job->out.dtype))
+        return false;
+    const char *item = PyArray_BYTES(array);
+    return set_filler(&job->canvas, PyArray_ISBOOL(array) && *item ? "\1" : item);
+}
+
+static bool stack_list(Job *job, PyObject *list, npy_intp rows, Table shapes, Table starts)
+{
+    bool fine = true;
+    for (npy_intp row = 0; fine && row < rows; row++) {
+        PyObject *source = hold_item(list, row, rows);
+        View view;
+        if (source != Py_None)
+            fine = source && view_array(source, &view) && view.rank == job->out.rank - 1 &&
+                   has_shape(&shapes, row, view.shape, view.rank) &&
+                   place(job, source, &view, job->out.data + row * job->out.strides[0], &starts, row);
+        Py_XDECREF(source);
+    }
+    return fine;
+}
+
+/* `whole` says that there are no starts, so that the array can move as one box. */
+static bool stack_array(Job *job, PyObject *array, npy_intp rows, Table shapes, Table starts,
+                        bool whole)
+{
+    View all, view;
+    if (!view_array(array, &all) || all.rank != job->out.rank || all.shape[0] != rows)
+        return false;
+    for (npy_intp row = 0; row < rows; row++)
+        if (!has_shape(&shapes, row, all.shape + 1, all.rank - 1))
+            return false;
+    if (whole || !rows)
+        return whole && place(job, array, &all, job->out.data, &starts, 0);
+    view.dtype = all.dtype;
+    view.rank = all.rank - 1;
+    memcpy(view.shape, all.shape + 1, view.rank * sizeof(npy_intp));
+    memcpy(view.strides, all.strides + 1, view.rank * sizeof(npy_intp));
+    for (npy_intp row = 0; row < rows; row++) {
+        view.data = all.data + row * all.strides[0];
+        if (!place(job, array, &view, job->out.data + row * job->out.strides[0], &starts, row))
+            return false;
+    }
+    return true;
+}
+
+PyObject *try_stack(PyObject *const *args)
+{
+    PyObject *sources = args[1];
+    bool listed = PyList_CheckExact(sources), whole = !listed && args[3] == Py_None;
+    if (!listed && !(PyArray_CheckExact(sources) && PyArray_NDIM((PyArrayObject *)sources)))
+        return NULL;
+    npy_intp rows = PyObject_Length(sources);
+    Job job;
+    if (args[2] == Py_None || !begin_job(&job, args[0], whole ? 1 : rows))
+        return NULL;
+    Table shapes, starts;
+    int rank = job.out.rank - 1;
+    return end_job(&job, rows <= job.out.shape[0] && read_filler(&job, args[4]) &&
+                             read_table(args[2], rows, rank, &shapes) &&
+                             read_table(args[3], rows, rank, &starts) &&
+                             (listed ? stack_list(&job, sources, rows, shapes, starts)
+                                     : stack_array(&job, sources, rows, shapes, starts, whole)));
+}
+
+static bool join(Job *job, PyObject *sources, Py_ssize_t count, int axis)
+{
+    const View *out = &job->out;
+    Table starts;
+    read_table(Py_None, 0, 0, &starts);
+    job->canvas.written = NULL;
+    npy_intp offset = 0;
+    bool fine = true;
+    for (Py_ssize_t i = 0; fine && i < count; i++) {
+        PyObject *source = hold_item(sources, i, count);
+        View view;
+        fine = source && view_array(source, &view) && view.rank == out->rank;
+        for (int k = 0; fine && k < out->rank; k++)
+            fine = k == axis ? view.shape[k] <= out->shape[k] - offset : view.shape[k] == out->shape[k];
+        if (fine) {
+            fine = place(job, source, &view, out->data + offset * out->strides[axis], &starts, 0);
+            offset += view.shape[axis];
+        }
+        Py_XDECREF(source);
+    }
+    return fine && offset == out->shape[axis];
+}
+
+PyObject *try_concatenate(PyObject *const *args)
+{
+    PyObject *sources = args[1];
+    if (!PyList_CheckExact(sources) || !PyLong_CheckExact(args[2]))
+        return NULL;
+    Py_ssize_t count = PyList_GET_SIZE(sources), axis = PyLong_AsSsize_t(args[2]);
+    Job job;
+    if (!count || PyErr_Occurred() || !begin_job(&job, args[0], count))
+        return NULL;
+    if (axis < 0)
+        axis += job.out.rank;
+    return end_job(&job, axis >= 0 && axis < job.out.rank && join(&job, sources, count, (int)axis));
+}
+
+/* A mask is a stack of boxes that repeat one true byte. */
+PyObject *try_mark(PyObject *const *args)
+{
+    static char truth = 1;
+    if (!PyArray_CheckExact(args[1]) || !PyArray_NDIM((PyArrayObject *)args[1]))
+        return NULL;
+    npy_intp rows = PyObject_Length(args[1]);
+    Job job;
+    if (!begin_job(&job, args[0], rows))
+        return NULL;
+    job.cast = (Cast){OTHER, OTHER, false, 1};
+    View view = {.data = &truth, .dtype = job.dtype, .rank = job.out.rank - 1};
+    Table shapes, starts;
+    bool fine = job.dtype->type_num == NPY_BOOL && rows <= job.out.shape[0] &&
+                read_table(args[1], rows, view.rank, &shapes) &&
+                read_table(args[2], rows, view.rank, &starts);
+    for (npy_intp row = 0; fine && row < rows; row++) {
+        for (int axis = 0; axis < view.rank; axis++)
+            view.shape[axis] = (npy_intp)cell(&shapes, row, axis);
+        fine = place(&job, Py_None, &view, job.out.data + row * job.out.strides[0], &starts, row);
+    }
+    return end_job(&job, fine);
+}

@@ -1,0 +1,118 @@
+/* Walking the samples: `types` and `gather`. */
+#include "kernel.h"
+
+enum { MAX_TYPES = 32 };
+
+PyObject *try_types(PyObject *const *args)
+{
+    PyObject *values = args[0], *seen[MAX_TYPES], *last = NULL;
+    if (!PyList_CheckExact(values))
+        return NULL;
+    int count = 0;
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(values); i++) {
+        PyObject *type = (PyObject *)Py_TYPE(PyList_GET_ITEM(values, i));
+        if (type == last)
+            continue;
+        last = type;
+        int k = 0;
+        while (k < count && seen[k] != type)
+            k++;
+        if (k < count)
+            continue;
+        /* A metaclass may have its own idea of which types are equal. */
+        if (count == MAX_TYPES || Py_TYPE(type)->tp_hash != PyType_Type.tp_hash ||
+            Py_TYPE(type)->tp_richcompare != PyType_Type.tp_richcompare)
+            return NULL;
+        seen[count++] = type;
+    }
+    for (int k = 0; k < count; k++)
+        Py_INCREF(seen[k]); /* before the allocation, which may run the collector */
+    PyObject *result = PyTuple_New(count);
+    for (int k = 0; k < count; k++) {
+        if (result)
+            PyTuple_SET_ITEM(result, k, seen[k]);
+        else
+            Py_DECREF(seen[k]);
+    }
+    return result;
+}
+
+static bool is_sequence(PyObject *object)
+{
+    return PyTuple_CheckExact(object) || PyList_CheckExact(object);
+}
+
+static bool gather_dict(PyObject *dict, PyObject *keys, PyObject *columns, Py_ssize_t row)
+{
+    /* Samples mostly hold the very same keys in the same order, which needs no hashing. */
+    bool in_order = true;
+    Py_ssize_t position = 0;
+    for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(keys); k++) {
+        PyObject *wanted = PyTuple_GET_ITEM(keys, k), *key, *value = NULL;
+        in_order = in_order && PyDict_Next(dict, &position, &key, &value) && key == wanted;
+        if (!in_order && !(value = PyDict_GetItemWithError(dict, wanted)))
+            return false;
+        PyList_SET_ITEM(PyList_GET_ITEM(columns, k), row, Py_NewRef(value));
+    }
+    return true;
+}
+
+static bool gather_sequence(PyObject *items, PyObject *keys, PyObject *columns, Py_ssize_t row)
+{
+    for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(keys); k++) {
+        PyObject *key = PyTuple_GET_ITEM(keys, k);
+        Py_ssize_t index = PyLong_CheckExact(key) ? PyLong_AsSsize_t(key) : -1;
+        if (index < 0 || index >= Py_SIZE(items))
+            return false;
+        PyObject *value = PySequence_Fast_GET_ITEM(items, index);
+        PyList_SET_ITEM(PyList_GET_ITEM(columns, k), row, Py_NewRef(value));
+    }
+    return true;
+}
+
+static bool fill_columns(PyObject *containers, Py_ssize_t rows, PyObject *keys, PyObject *columns)
+{
+    /* Lists with empty slots stay hidden from the collector, where Python code could find them. */
+    PyObject_GC_UnTrack(columns);
+    for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(keys); k++) {
+        PyObject *column = PyList_New(rows);
+        if (!column)
+            return false;
+        PyObject_GC_UnTrack(column);
+        PyList_SET_ITEM(columns, k, column);
+    }
+    for (Py_ssize_t row = 0; row < rows; row++) {
+        PyObject *item = hold_item(containers, row, rows);
+        bool done = item && (PyDict_CheckExact(item)
+                                 ? gather_dict(item, keys, columns, row)
+                                 : is_sequence(item) && gather_sequence(item, keys, columns, row));
+        Py_XDECREF(item);
+        if (!done)
+            return false;
+    }
+    for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(keys); k++)
+        PyObject_GC_Track(PyList_GET_ITEM(columns, k));
+    PyObject_GC_Track(columns);
+    return true;
+}
+
+PyObject *try_gather(PyObject *const *args)
+{
+    PyObject *containers = args[0], *keys = args[1];
+    if (!PyList_CheckExact(containers) || !PyTuple_CheckExact(keys))
+        return NULL;
+    Py_ssize_t rows = PyList_GET_SIZE(containers), width = PyTuple_GET_SIZE(keys);
+    bool alike = true;
+    for (Py_ssize_t row = 0; row < rows; row++) {
+        PyObject *item = PyList_GET_ITEM(containers, row);
+        if (!PyDict_CheckExact(item) && !is_sequence(item))
+            return NULL;
+        alike &= (PyDict_CheckExact(item) ? PyDict_GET_SIZE(item) : Py_SIZE(item)) == width;
+    }
+    if (!alike)
+        Py_RETURN_NONE;
+    PyObject *columns = PyList_New(width);
+    if (columns && !fill_columns(containers, rows, keys, columns))
+        Py_CLEAR(columns);
+    return columns;
+}
