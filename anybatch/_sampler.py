@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anybatch._errors import BatchError, ShapeError, shorten, spans
+from anybatch._rules import one_of, whole_number
 from anybatch._schedule import Epoch, Schedule
 
 # A state counts batches, so a new version is due whenever `Schedule` would make other batches.
@@ -44,6 +45,8 @@ class BudgetSampler:
         [[1, 3], [2, 0, 4]]
     """
 
+    __module__ = "anybatch"
+
     def __init__(
         self,
         lengths: Iterable[int],
@@ -63,8 +66,7 @@ class BudgetSampler:
             buckets = sorted(set(_whole_numbers("buckets", buckets, least=1).tolist()))
             if not buckets:
                 raise BatchError("buckets must hold at least one size, or be None")
-        if not isinstance(shuffle, bool | np.bool_):
-            raise BatchError(f"shuffle must be True or False, not {shorten(repr(shuffle))}")
+        one_of("shuffle", shuffle, (True, False))
         seed = whole_number("seed", seed, least=0)
         world_size = whole_number("world_size", world_size, least=1)
         self._rank = whole_number("rank", rank, least=0)
@@ -83,7 +85,7 @@ class BudgetSampler:
             "max_elements": max_elements,
             "max_samples": max_samples,
             "buckets": buckets,
-            "shuffle": bool(shuffle),
+            "shuffle": shuffle,
             "seed": seed,
             "world_size": world_size,
         }
@@ -214,13 +216,6 @@ class _Pass(Iterator[list[int]]):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._on_load()
-
-
-def whole_number(name: str, value: object, *, least: int) -> int:
-    """Return an option as a Python int, or raise the error that names it."""
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
-        raise BatchError(f"{name} must be an int of at least {least}, not {shorten(repr(value))}")
-    return int(value)
 
 
 def _whole_numbers(name: str, values: Any, *, least: int) -> NDArray[np.int64]:

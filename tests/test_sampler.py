@@ -7,8 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from anybatch import BatchError, ShapeError
-from anybatch._sampler import BudgetSampler
+from anybatch import BatchError, BudgetSampler, ShapeError
 
 quick = settings(max_examples=200, derandomize=True, deadline=None, database=None)
 
