@@ -1,10 +1,13 @@
 """The primitives in Python. They define what their C twins in `native` must do.
 
-An *array* here is a NumPy array, or an object that exports host memory through DLPack.
+An *array* here is a NumPy array, or an object that exports host memory through DLPack. The
+caller vouches that this memory holds just its values: a tensor that requires grad, is lazily
+conjugated or negated, or has no storage may be refused or may be read as it lies.
 """
 
 import math
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import Any
 
@@ -76,10 +79,9 @@ def value_range(arrays: list[Any], /) -> tuple[float, float]:
         if not view.dtype.isnative or view.dtype.char not in "bBhHiIlLqQfd":
             low, high = -math.inf, math.inf
         elif view.size:
-            # min and max keep their first argument when the second is NaN.
-            low = min(low, float(np.fmin.reduce(view, axis=None)))
-            high = max(high, float(np.fmax.reduce(view, axis=None)))
-    return low, high
+            least, greatest = _extremes(view)
+            low, high = min(low, least), max(high, greatest)
+    return low + 0.0, high + 0.0  # whether -0.0 or 0.0 came first is an accident
 
 
 def stack(
@@ -100,11 +102,12 @@ def stack(
     row_shape = out.shape[1:]
     filler = np.zeros((), out.dtype) if fill is None else fill
     wanted = (len(sources), len(row_shape))
-    if len(sources) > len(out) or any(s is not None and s.shape != wanted for s in (shapes, starts)):
+    agree = shapes.shape == wanted and (starts is None or starts.shape == wanted)
+    if len(sources) > len(out) or not agree:
         raise ValueError("out, sources, shapes and starts don't agree")
     with np.errstate(all="ignore"):
         if isinstance(sources, np.ndarray) and (starts is None or (starts == starts[:1]).all()):
-            if (shapes != sources.shape[1:]).any():
+            if sources.ndim != out.ndim or (shapes != sources.shape[1:]).any():
                 raise ValueError(_CHANGED)
             if sources.shape != out.shape or starts is not None:
                 out[...] = filler
@@ -118,18 +121,19 @@ def stack(
 
 def concatenate(out: NDArray[Any], sources: list[Any], axis: int, /) -> None:
     """Cast the sources into `out`, end to end along `axis`. Casts are not checked."""
-    views = [_castable(_view(source), out) for source in sources]
+    views = [s if type(s) is np.ndarray else _view(s) for s in sources]
+    if sum([view.size for view in views]) != out.size:  # NumPy's own sum can overflow, and crash
+        raise ValueError(_CHANGED)
     with np.errstate(all="ignore"):
-        np.concatenate(views, axis, out=out, casting="unsafe")
+        _join(out, views, axis)
     _normalize(out)
 
 
 def mark(out: NDArray[np.bool_], shapes: Sizes, starts: Sizes | None, /) -> None:
     """Make `out` true just where `stack` would put sources of these shapes."""
     out[...] = False
-    corners = np.zeros_like(shapes) if starts is None else starts
-    for row, (shape, corner) in enumerate(zip(shapes.tolist(), corners.tolist(), strict=True)):
-        out[(row, *overlap(shape, corner, out.shape[1:])[0])] = True
+    for row, (to, _) in enumerate(_overlaps(shapes, starts, out.shape[1:])):
+        out[(row, *to)] = True
 
 
 def overlap(
@@ -146,33 +150,63 @@ def overlap(
     return tuple(in_room), tuple(in_box)
 
 
+def _overlaps(shapes: Sizes, starts: Sizes | None, room: Shape) -> Iterable[tuple[Any, Any]]:
+    """Return `overlap` for each row, with `None` as the part of a box that fits whole."""
+    if starts is None and room and shapes.shape[1] == len(room) and (shapes >= 0).all():
+        # Slicing cuts at the end by itself.
+        boxes = zip(*[map(slice, sizes) for sizes in shapes.T.tolist()], strict=True)
+        kept = None if (shapes <= room).all() else tuple(map(slice, room))
+        return ((box, kept) for box in boxes)
+    corners = np.zeros_like(shapes) if starts is None else starts
+    pairs = zip(shapes.tolist(), corners.tolist(), strict=True)
+    return (overlap(shape, corner, room) for shape, corner in pairs)
+
+
 def _stack_rows(
     out: NDArray[Any], sources: Any, shapes: Sizes, starts: Sizes | None, filler: NDArray[Any]
 ) -> None:
     room = out.shape[1:]
     if isinstance(sources, np.ndarray):
         sources = [sources[row, ...] for row in range(len(sources))]
-    views = [s if s is None or type(s) is np.ndarray else _view(s) for s in sources]
-    if starts is None and (shapes == room).all() and all(v is not None for v in views):
+    views: list[Any] = [s if s is None or type(s) is np.ndarray else _view(s) for s in sources]
+    if len(views) != len(shapes):
+        raise ValueError(_CHANGED)
+    if starts is None and (shapes == room).all() and type(None) not in map(type, views):
+        if any(shape != room for shape in {view.shape for view in views}):
+            raise ValueError(_CHANGED)
         out[len(views) :] = filler
-        for row, view in enumerate(views):
-            if view.shape != room:
-                raise ValueError(_CHANGED)
-            out[row, ...] = _castable(view, out)
+        if views and room and out.flags.c_contiguous:
+            _join(out[: len(views)].reshape(len(views) * room[0], *room[1:]), views, 0)
+        else:
+            for row, view in enumerate(views):
+                out[row, ...] = _castable(view, out)
         return
     out[...] = filler
-    fits = starts is None and (shapes <= room).all()
-    corners = (np.zeros_like(shapes) if starts is None else starts).tolist()
-    for row, (view, shape) in enumerate(zip(views, shapes.tolist(), strict=True)):
+    rows = zip(views, shapes.tolist(), _overlaps(shapes, starts, room), strict=True)
+    for row, (view, shape, (to, kept)) in enumerate(rows):
         if view is None:
             continue
         if view.shape != tuple(shape):
             raise ValueError(_CHANGED)
-        if fits:
-            out[(row, *map(slice, shape), ...)] = _castable(view, out)
-        else:
-            to, source = overlap(shape, corners[row], room)
-            out[(row, *to, ...)] = _castable(view[(*source, ...)], out)
+        out[(row, *to, ...)] = _castable(view[kept] if kept else view, out)
+
+
+def _join(out: NDArray[Any], views: list[Any], axis: int) -> None:
+    if any(dtype.kind == "c" for dtype in {view.dtype for view in views}):
+        views = [_castable(view, out) for view in views]
+    np.concatenate(views, axis, out=out, casting="unsafe")
+
+
+def _extremes(view: NDArray[Any]) -> tuple[float, float]:
+    low = float(view.min())
+    if not math.isnan(low):
+        return low, float(view.max())
+    # A signalling NaN makes np.fmin forget what came before it, so NaNs are filtered in pieces.
+    low, high = math.inf, -math.inf
+    for piece in np.nditer(view, ["external_loop", "buffered"]):
+        numbers = np.extract(~np.isnan(piece), piece)
+        low, high = float(numbers.min(initial=low)), float(numbers.max(initial=high))
+    return low, high
 
 
 def _view(array: Any) -> NDArray[Any]:
@@ -198,23 +232,20 @@ def _read_nest(nest: Any) -> NDArray[Any] | None:
         if len(sizes) != 1 or 0 in sizes or len(shape) == MAX_RANK:
             return None
         shape += sizes
-        if _descends_forever(level[0], MAX_RANK):
-            return None
-        level = level[0] if len(level) == 1 else list(chain.from_iterable(level))
+        # Each list is looked at once: one that holds itself twice would double at each level.
+        distinct = dict(zip(map(id, level), level, strict=True))
+        level = level[0] if len(distinct) == 1 else list(chain.from_iterable(distinct.values()))
         kinds = set(map(type, level))
     if not shape or not kinds <= {bool, int, float}:
         return None
     if {int, float} <= kinds and any(type(x) is int and abs(x) > 2**53 for x in level):
         return None
+    if math.prod(shape) > sys.maxsize // 8:
+        raise MemoryError("a nest of lists holds more numbers than any array can")
+    for _ in shape[1:]:
+        nest = chain.from_iterable(nest)
     dtype = np.float64 if float in kinds else np.int64 if int in kinds else np.bool_
     try:
-        return np.array(level, dtype).reshape(shape)
+        return np.fromiter(nest, dtype, math.prod(shape)).reshape(shape)
     except OverflowError:
         return None
-
-
-def _descends_forever(nest: Any, depth: int) -> bool:
-    # A list that holds itself twice would double at each level long before the rank limit.
-    while type(nest) in (list, tuple) and nest and depth >= 0:
-        nest, depth = nest[0], depth - 1
-    return depth < 0
