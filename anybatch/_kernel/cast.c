@@ -18,8 +18,7 @@ Kind kind_of(PyArray_Descr *dtype)
 /* Whether a copy of the bytes is a copy of the value. NumPy skips the gaps between fields. */
 static bool is_plain(PyArray_Descr *dtype)
 {
-    return PyDataType_ISLEGACY(dtype) && !PyDataType_REFCHK(dtype) &&
-           !PyDataType_HASFIELDS(dtype) && PyDataType_ELSIZE(dtype) > 0;
+    return !PyDataType_REFCHK(dtype) && !PyDataType_HASFIELDS(dtype) && PyDataType_ELSIZE(dtype);
 }
 
 /* Returns false if there is no loop for the pair. */

@@ -10,7 +10,7 @@ typedef struct {
 static bool note_dtype(PyObject *dtypes, PyArray_Descr *dtype)
 {
     bool known = false;
-    Py_INCREF(dtype); /* comparing string dtypes can run Python code */
+    Py_INCREF(dtype); /* comparing structured dtypes can run Python code */
     for (Py_ssize_t k = 0; !known && k < PyList_GET_SIZE(dtypes); k++)
         known = same_dtype((PyArray_Descr *)PyList_GET_ITEM(dtypes, k), dtype);
     known = known || PyList_Append(dtypes, (PyObject *)dtype) == 0;

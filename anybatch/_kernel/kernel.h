@@ -20,7 +20,10 @@
 
 /* Defining ANYBATCH_PORTABLE selects the plain loops that other processors run. */
 #if defined(__x86_64__) && !defined(ANYBATCH_PORTABLE)
+#include <immintrin.h>
 #define X86 1
+#define LOAD(address) _mm_loadu_si128((const __m128i_u *)(address))
+#define STORE(address, vector) _mm_storeu_si128((__m128i_u *)(address), vector)
 #define TARGET(feature) __attribute__((target(feature)))
 #define CPU_HAS(feature) __builtin_cpu_supports(feature)
 #else
@@ -30,7 +33,9 @@
 #endif
 
 enum {
+    CACHE_LINE = 64,
     MAX_AXES = 8,          /* arrays of higher rank go to the Python twins */
+    STREAM_BYTES = 2048,   /* in a shorter run, the partial cache lines undo streaming's gain */
     UNLOCK_BYTES = 1 << 20 /* less is done sooner than a busy GIL could be taken back */
 };
 
@@ -51,82 +56,20 @@ static inline PyObject *hold_item(PyObject *list, Py_ssize_t index, Py_ssize_t l
     return PyList_GET_SIZE(list) == length ? Py_NewRef(PyList_GET_ITEM(list, index)) : NULL;
 }
 
-/* view.c */
+/* The name is interned, since CPython's attribute cache would keep thousands of its copies. */
+static inline PyObject *get_attribute(PyObject *object, const char *name)
+{
+    PyObject *key = PyUnicode_InternFromString(name);
+    PyObject *value = key ? PyObject_GetAttr(object, key) : NULL;
+    Py_XDECREF(key);
+    return value;
+}
 
-typedef struct {
-    char *data;
-    PyArray_Descr *dtype; /* borrowed */
-    int rank;
-    npy_intp shape[MAX_AXES], strides[MAX_AXES];
-} View;
-
-bool view_array(PyObject *array, View *view);
-bool same_dtype(PyArray_Descr *a, PyArray_Descr *b);
-
-/* cast.c */
-
-typedef enum { OTHER, BOOL, U8, I8, U16, I16, U32, I32, U64, I64, F32, F64 } Kind;
-
-typedef struct {
-    Kind from, to;     /* both OTHER if the bytes are only copied */
-    bool swap;         /* the source's bytes are reversed first */
-    npy_intp itemsize; /* of the source */
-} Cast;
-
-Kind kind_of(PyArray_Descr *dtype);
-bool choose_cast(PyArray_Descr *from, PyArray_Descr *to, Cast *cast);
-void cast_items(const Cast *cast, char *to, const char *from, npy_intp count);
-
-/* pack.c */
-
-enum { MAX_LOADS = 8, TILE_LINES = 64, TILE_BYTES = 256 };
-
-/* A line of evenly spaced pixels, each of a few evenly spaced items. Most have one channel. */
-typedef struct {
-    npy_intp itemsize, step, channels, channel_step;
-    bool swap;
-} Line;
-
-/* How to collect one vector of a line's bytes: the union of a few loads, each rearranged. */
-typedef struct {
-    int loads;       /* 0 if the line has no such recipe */
-    npy_intp pixels; /* in one vector */
-    npy_intp reach;  /* pixels that must remain for the loads and the store to be in bounds */
-    npy_intp offsets[MAX_LOADS];
-    uint8_t masks[MAX_LOADS][16];
-} Shuffle;
-
-void plan_shuffle(const Line *line, Shuffle *shuffle);
-void pack_line(const Line *line, const Shuffle *shuffle, char *to, const char *from, npy_intp n);
-bool pack_tile(const Line *line, char *tile, const char *from, npy_intp n, npy_intp rows);
-
-/* move.c */
+/* Strided iteration */
 
 typedef struct {
     npy_intp size, from, to; /* the length, and the strides in the source and the output */
 } Axis;
-
-/* The part of one source that goes into the output. It is never empty. */
-typedef struct {
-    const char *from;
-    char *to;
-    Cast cast;
-    int rank;
-    Axis axes[MAX_AXES];
-} Box;
-
-/* A contiguous output. If it is padded, boxes must come in the order of their addresses. */
-typedef struct {
-    char *written; /* the end of what is done, or NULL if the gaps are not to be padded */
-    npy_intp itemsize;
-    bool stream;       /* write past the cache */
-    npy_intp period;   /* bytes of `pattern` in use; 1 if all are alike */
-    char pattern[256]; /* the filler, repeated */
-} Canvas;
-
-bool set_filler(Canvas *canvas, const char *item);
-void move_box(Canvas *canvas, Box *box);
-void finish_canvas(Canvas *canvas, char *end);
 
 /* Appends an axis, merged with the one before if the two step as one. Returns the new rank. */
 static inline int add_axis(Axis *axes, int rank, Axis axis)
@@ -160,3 +103,98 @@ static inline bool advance(Position *at, const Axis *axes, int rank)
     }
     return false;
 }
+
+/* view.c */
+
+typedef struct {
+    char *data;
+    PyArray_Descr *dtype; /* borrowed */
+    int rank;
+    npy_intp shape[MAX_AXES], strides[MAX_AXES];
+} View;
+
+bool view_array(PyObject *array, View *view);
+bool same_dtype(PyArray_Descr *a, PyArray_Descr *b);
+
+/* cast.c */
+
+typedef enum { OTHER, BOOL, U8, I8, U16, I16, U32, I32, U64, I64, F32, F64 } Kind;
+
+typedef struct {
+    Kind from, to;     /* both OTHER if the bytes are only copied */
+    bool swap;         /* the source's bytes are reversed first */
+    npy_intp itemsize; /* of the source */
+} Cast;
+
+Kind kind_of(PyArray_Descr *dtype);
+bool choose_cast(PyArray_Descr *from, PyArray_Descr *to, Cast *cast);
+void cast_items(const Cast *cast, char *to, const char *from, npy_intp count);
+
+/* pack.c */
+
+enum { MAX_LOADS = 8, MAX_PLANES = 4 };
+
+/* A line of evenly spaced pixels. A pixel's items either stay together, as its channels, or each
+ * goes to another plane of the output. Most lines have one channel and one plane. */
+typedef struct {
+    npy_intp itemsize, step, channels, channel_step;
+    Axis planes;
+    bool swap;
+} Line;
+
+/* How to collect one vector of each plane: the union of a few loads, each rearranged. */
+typedef struct {
+    int loads;       /* 0 if the line has no such recipe */
+    npy_intp pixels; /* in one vector */
+    npy_intp reach;  /* pixels that must remain for the loads and the store to be in bounds */
+    npy_intp offsets[MAX_LOADS];
+    uint8_t masks[MAX_LOADS][MAX_PLANES * 16];
+} Shuffle;
+
+void plan_shuffle(const Line *line, Shuffle *shuffle);
+void pack_line(const Line *line, const Shuffle *shuffle, char *to, const char *from, npy_intp n);
+
+/* tile.c */
+
+enum { TILE_LINES = 64, TILE_BYTES = 256 };
+
+bool pack_tile(const Line *line, char *tile, const char *from, npy_intp n, npy_intp rows);
+
+/* canvas.c */
+
+/* A contiguous output. If it is padded, boxes must come in the order of their addresses. */
+typedef struct {
+    char *written; /* the end of what is done, or NULL if the gaps are not to be padded */
+    npy_intp itemsize;
+    bool stream;       /* write past the cache */
+    npy_intp period;   /* bytes of `pattern` in use; 1 if all are alike */
+    char pattern[256]; /* the filler, repeated */
+} Canvas;
+
+bool set_filler(Canvas *canvas, const char *item);
+void pad_gap(const Canvas *canvas, char *gap, const char *end);
+void stream_bytes(char *to, const char *from, npy_intp bytes);
+void finish_canvas(Canvas *canvas, char *end);
+
+/* Pads up to `to`, and counts the `bytes` from there as written. */
+static inline void claim(Canvas *canvas, char *to, npy_intp bytes)
+{
+    if (!canvas->written)
+        return;
+    if (canvas->written < to)
+        pad_gap(canvas, canvas->written, to);
+    canvas->written = to + bytes;
+}
+
+/* move.c */
+
+/* The part of one source that goes into the output. It is never empty. */
+typedef struct {
+    const char *from;
+    char *to;
+    Cast cast;
+    int rank;
+    Axis axes[MAX_AXES];
+} Box;
+
+void move_box(Canvas *canvas, Box *box);

@@ -10,7 +10,7 @@ static PyObject *hand_over(const char *name, PyObject *const *args, Py_ssize_t c
     if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception))
         return NULL;
     PyErr_Clear();
-    PyObject *twin = PyObject_GetAttrString(twins, name);
+    PyObject *twin = get_attribute(twins, name);
     PyObject *result = twin ? PyObject_Vectorcall(twin, args, (size_t)count, NULL) : NULL;
     Py_XDECREF(twin);
     return result;

@@ -1,16 +1,13 @@
 /* Moving one strided box into the output, and padding the gaps on the way. */
 #include "kernel.h"
 
-#if X86
-#include <emmintrin.h>
-#endif
-
 enum {
-    CACHE_LINE = 64,
     CHUNK_BYTES = 4096,  /* a piece of a line that stays in the first-level cache */
     SHUFFLE_ITEMS = 256, /* fewer are moved sooner than a shuffle is planned */
-    STREAM_BYTES = 2048, /* in shorter copies, the partial cache lines at the ends undo the gain */
+    LINES_AHEAD = 4,     /* moving this many takes about as long as a fetch from memory */
 };
+
+static const Axis no_axis = {1, 0, 0};
 
 typedef struct {
     const Canvas *canvas;
@@ -20,70 +17,26 @@ typedef struct {
     Shuffle shuffle;
 } Mover;
 
-/* `item` is NULL for zeros. Returns false if it is too long to repeat. */
-bool set_filler(Canvas *canvas, const char *item)
+/* Processors foresee a long run by themselves, but not the jump from a short one to the next.
+ * `bytes` is negative for a run that goes down. It is only a hint, and may lie outside memory. */
+SPECIALIZED void prefetch(const char *base, npy_intp offset, npy_intp bytes)
 {
-    npy_intp size = canvas->itemsize, room = sizeof canvas->pattern;
-    canvas->period = 1;
-    canvas->pattern[0] = item ? item[0] : 0;
-    if (!item || !memcmp(item, item + 1, size - 1))
-        return true;
-    if (size > room)
-        return false;
-    canvas->period = room - room % size;
-    memcpy(canvas->pattern, item, size);
-    for (; size < room; size *= 2)
-        memcpy(canvas->pattern + size, canvas->pattern, Py_MIN(size, room - size));
-    return true;
-}
-
-/* Pads up to `to`, and counts the `bytes` from there as written. */
-static inline void claim(Canvas *canvas, char *to, npy_intp bytes)
-{
-    char *gap = canvas->written;
-    if (!gap)
-        return;
-    canvas->written = to + bytes;
-    if (gap < to && canvas->period == 1)
-        memset(gap, canvas->pattern[0], to - gap);
-    else
-        for (npy_intp left = to - gap; left > 0; left -= canvas->period)
-            memcpy(to - left, canvas->pattern, Py_MIN(left, canvas->period));
-}
-
-void finish_canvas(Canvas *canvas, char *end)
-{
-    claim(canvas, end, 0);
-#if X86
-    if (canvas->stream)
-        _mm_sfence();
-#endif
-}
-
-static inline void copy_bytes(const Canvas *canvas, char *to, const char *from, npy_intp bytes)
-{
-    npy_intp done = 0;
-#if X86
-    /* An ordinary store first reads the line that it is about to overwrite. */
-    if (canvas->stream && bytes >= STREAM_BYTES) {
-        done = -(uintptr_t)to % CACHE_LINE;
-        memmove(to, from, done);
-        for (; done + CACHE_LINE <= bytes; done += CACHE_LINE)
-            for (int k = 0; k < CACHE_LINE; k += 16)
-                _mm_stream_si128((__m128i *)(to + done + k),
-                                 _mm_loadu_si128((const __m128i_u *)(from + done + k)));
-    }
-#endif
-    memmove(to + done, from + done, bytes - done);
+    uintptr_t run = (uintptr_t)base + offset + Py_MIN(bytes, 0);
+    if (Py_ABS(bytes) <= CHUNK_BYTES)
+        for (uintptr_t at = run & -CACHE_LINE; at < run + Py_ABS(bytes); at += CACHE_LINE)
+            __builtin_prefetch((const void *)at);
 }
 
 static inline void move_packed(const Canvas *canvas, const Cast *cast, char *to, const char *from,
                                npy_intp count)
 {
-    if (cast->to == OTHER)
-        copy_bytes(canvas, to, from, count * cast->itemsize);
-    else
+    npy_intp bytes = count * cast->itemsize;
+    if (cast->to != OTHER)
         cast_items(cast, to, from, count);
+    else if (canvas->stream && bytes >= STREAM_BYTES)
+        stream_bytes(to, from, bytes);
+    else
+        memmove(to, from, bytes);
 }
 
 static void prepare(Mover *mover, const Canvas *canvas, const Cast *cast, Line line, bool large)
@@ -91,88 +44,137 @@ static void prepare(Mover *mover, const Canvas *canvas, const Cast *cast, Line l
     mover->canvas = canvas;
     mover->cast = cast;
     mover->line = line;
-    mover->packed = line.channels == 1 && line.step == line.itemsize && !line.swap;
+    bool single = line.channels == 1 && line.planes.size == 1;
+    mover->packed = single && line.step == line.itemsize && !line.swap;
     mover->shuffle.loads = 0;
     if (large && !mover->packed)
         plan_shuffle(&line, &mover->shuffle);
 }
 
-static void move_line(const Mover *mover, char *to, const char *from, npy_intp n)
+static void pack_and_cast(const Mover *mover, char *to, const char *from, npy_intp n)
 {
+    _Alignas(CACHE_LINE) char buffer[CHUNK_BYTES];
     const Line *line = &mover->line;
-    if (mover->packed) {
-        move_packed(mover->canvas, mover->cast, to, from, n);
-    } else if (mover->cast->to != OTHER) {
-        _Alignas(CACHE_LINE) char buffer[CHUNK_BYTES];
-        npy_intp chunk = CHUNK_BYTES / (int)(line->channels * line->itemsize);
-        for (npy_intp i = 0; i < n; i += chunk) {
-            npy_intp pixels = Py_MIN(chunk, n - i);
-            pack_line(line, &mover->shuffle, buffer, from + i * line->step, pixels);
-            cast_items(mover->cast, to + i * line->channels * mover->canvas->itemsize, buffer,
-                       pixels * line->channels);
-        }
-    } else if (!line->step && line->itemsize * line->channels == 1) {
-        memset(to, *from, n);
-    } else {
-        pack_line(line, &mover->shuffle, to, from, n);
+    npy_intp chunk = CHUNK_BYTES / (int)(line->channels * line->itemsize);
+    for (npy_intp i = 0; i < n; i += chunk) {
+        npy_intp pixels = Py_MIN(chunk, n - i);
+        pack_line(line, &mover->shuffle, buffer, from + i * line->step, pixels);
+        cast_items(mover->cast, to + i * line->channels * mover->canvas->itemsize, buffer,
+                   pixels * line->channels);
     }
 }
 
-/* Moves lines that share cache lines in the source, a block at a time, so that each is fetched
- * once. `tiled`, if given, moves the rows of a transposed tile. */
-static void move_plane(const Mover *mover, const Mover *tiled, char *to, const char *from,
-                       Axis along, Axis across)
+SPECIALIZED void move_line(const Mover *mover, char *to, const char *from, npy_intp n)
+{
+    const Line *line = &mover->line;
+    if (mover->packed)
+        move_packed(mover->canvas, mover->cast, to, from, n);
+    else if (mover->cast->to != OTHER)
+        pack_and_cast(mover, to, from, n);
+    else if (!line->step && line->itemsize * line->channels == 1)
+        memset(to, *from, n);
+    else
+        pack_line(line, &mover->shuffle, to, from, n);
+}
+
+/* Moves lines that interleave in the source, a piece at a time, so that each is fetched once.
+ * `next` leads to the plane that will be moved after this one. */
+static void move_interleaved(const Mover *mover, char *to, const char *from, Axis along,
+                             Axis across, Axis next)
+{
+    npy_intp width = Py_ABS(along.from) < CACHE_LINE ? CHUNK_BYTES / 4 : TILE_LINES;
+    for (npy_intp x = 0; x < along.size; x += width) {
+        npy_intp n = Py_MIN(width, along.size - x);
+        prefetch(from, x * along.from + LINES_AHEAD * next.from, n * along.from);
+        for (npy_intp y = 0; y < across.size; y++)
+            move_line(mover, to + y * across.to + x * along.to,
+                      from + y * across.from + x * along.from, n);
+    }
+}
+
+/* The same for lines that start one item apart, as in Fortran order, through a tile. */
+static void move_tiles(const Mover *mover, char *to, const char *from, Axis along, Axis across,
+                       Axis next)
 {
     _Alignas(CACHE_LINE) char tile[TILE_LINES * TILE_BYTES];
     const Line *line = &mover->line;
     npy_intp height = Py_MAX(TILE_BYTES / line->itemsize, 1), width = TILE_LINES / line->channels;
-    if (!tiled && Py_ABS(along.from) < CACHE_LINE)
-        width = CHUNK_BYTES / 4;
     for (npy_intp y = 0; y < across.size; y += height)
         for (npy_intp x = 0; x < along.size; x += width) {
             npy_intp rows = Py_MIN(height, across.size - y), n = Py_MIN(width, along.size - x);
             const char *source = from + y * across.from + x * along.from;
-            bool turned = tiled && pack_tile(line, tile, source, n, rows);
-            for (npy_intp row = 0; row < rows; row++) {
-                char *target = to + (y + row) * across.to + x * along.to;
+            char *target = to + y * across.to + x * along.to;
+            bool turned = pack_tile(line, tile, source, n, rows);
+            /* Hints for the next plane are spread among the moves: a burst of them would stall. */
+            for (npy_intp i = 0; i < Py_MAX(rows, n); i++) {
+                if (i < n)
+                    prefetch(source, next.from + i * along.from, rows * across.from);
+                if (i >= rows)
+                    continue;
+                prefetch(target, next.to + i * across.to, n * along.to);
                 if (turned)
-                    move_line(tiled, target, tile + row * TILE_LINES * line->itemsize,
-                              n * line->channels);
+                    move_packed(mover->canvas, mover->cast, target + i * across.to,
+                                tile + i * TILE_LINES * line->itemsize, n * line->channels);
                 else
-                    move_line(mover, target, source + row * across.from, n);
+                    move_line(mover, target + i * across.to, source + i * across.from, n);
             }
         }
 }
 
-/* Moves a box whose axis `nearest` is denser in the source than its lines are. */
-static void move_transposed(Canvas *canvas, Box *box, const Mover *mover, Axis along, int nearest)
+/* Pads around a box that will not be written in the order of its addresses. */
+static void claim_box(Canvas *canvas, const Box *box, Axis along)
 {
+    Axis axes[MAX_AXES];
+    int rank = 0;
+    for (int k = 0; k < box->rank; k++)
+        rank = add_axis(axes, rank, (Axis){box->axes[k].size, 0, box->axes[k].to});
+    npy_intp run = along.size * along.to;
+    if (rank && axes[rank - 1].to == run)
+        run *= axes[--rank].size;
     Position at = {0};
     do
-        claim(canvas, box->to + at.to, along.size * along.to);
-    while (advance(&at, box->axes, box->rank));
+        claim(canvas, box->to + at.to, run);
+    while (advance(&at, axes, rank));
+}
 
-    Axis across = box->axes[nearest];
-    box->axes[nearest].size = 1;
+/* Moves a box whose axis `nearest` is denser in the source than its lines are. */
+static void move_transposed(Canvas *canvas, const Box *box, Line line, Axis along, int nearest,
+                            bool large)
+{
+    claim_box(canvas, box, along);
+    Axis across = box->axes[nearest], others[MAX_AXES];
+    int rank = 0;
+    for (int k = 0; k < box->rank; k++)
+        if (k != nearest)
+            rank = add_axis(others, rank, box->axes[k]);
+    Axis next = rank ? others[rank - 1] : no_axis;
+    Position at = {0};
     if (across.from < 0) {
         at.from = across.from * (across.size - 1);
         at.to = across.to * (across.size - 1);
         across = (Axis){across.size, -across.from, -across.to};
     }
-    Mover tiled;
-    npy_intp size = box->cast.itemsize;
-    bool tiles = across.from == size && across.size * size >= 16;
-    if (tiles)
-        prepare(&tiled, canvas, &box->cast, (Line){size, size, 1, 0, box->cast.swap}, true);
+    /* A few lines that interleave closely share their loads, as the planes of one line. */
+    npy_intp size = line.itemsize;
+    if (across.size <= MAX_PLANES && Py_ABS(line.step) <= MAX_PLANES * size &&
+        box->cast.to == OTHER) {
+        line.planes = across;
+        across = no_axis;
+    }
+    Mover mover;
+    prepare(&mover, canvas, &box->cast, line, large);
     do
-        move_plane(mover, tiles ? &tiled : NULL, box->to + at.to, box->from + at.from, along, across);
-    while (advance(&at, box->axes, box->rank));
+        if (across.from == size && across.size * size >= 16)
+            move_tiles(&mover, box->to + at.to, box->from + at.from, along, across, next);
+        else
+            move_interleaved(&mover, box->to + at.to, box->from + at.from, along, across, next);
+    while (advance(&at, others, rank));
 }
 
 static void move_lines(Canvas *canvas, Box *box)
 {
     const Axis *axes = box->axes;
-    Line line = {.itemsize = box->cast.itemsize, .channels = 1, .swap = box->cast.swap};
+    Line line = {box->cast.itemsize, 0, 1, 0, no_axis, box->cast.swap};
     Axis along = {1, line.itemsize, canvas->itemsize};
     if (box->rank && axes[box->rank - 1].to == along.to)
         along = axes[--box->rank];
@@ -192,14 +194,16 @@ static void move_lines(Canvas *canvas, Box *box)
         if (axes[k].from && Py_ABS(axes[k].from) < least)
             least = Py_ABS(axes[nearest = k].from);
     }
-    Mover mover;
-    prepare(&mover, canvas, &box->cast, line, items >= SHUFFLE_ITEMS);
     if (nearest >= 0) {
-        move_transposed(canvas, box, &mover, along, nearest);
+        move_transposed(canvas, box, line, along, nearest, items >= SHUFFLE_ITEMS);
         return;
     }
+    Mover mover;
+    prepare(&mover, canvas, &box->cast, line, items >= SHUFFLE_ITEMS);
+    Axis next = box->rank ? axes[box->rank - 1] : no_axis;
     Position at = {0};
     do {
+        prefetch(box->from, at.from + LINES_AHEAD * next.from, along.size * along.from);
         claim(canvas, box->to + at.to, along.size * along.to);
         move_line(&mover, box->to + at.to, box->from + at.from, along.size);
     } while (advance(&at, axes, box->rank));

@@ -40,7 +40,9 @@ SPECIALIZED Outcome read_row(PyObject **items, npy_intp count, int type, void *t
         if (PyLong_CheckExact(item)) {
             if (type == NPY_BOOL)
                 return NEEDS_INT;
-            if (!read_int(item, &value) || (type == NPY_DOUBLE && (value > exact || value < -exact)))
+            if (!read_int(item, &value))
+                return REFUSED;
+            if (type == NPY_DOUBLE && (value > exact || value < -exact))
                 return REFUSED;
         } else if (PyFloat_CheckExact(item)) {
             if (type != NPY_DOUBLE)

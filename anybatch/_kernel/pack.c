@@ -1,10 +1,6 @@
 /* Packing strided or byte-swapped items into contiguous memory. */
 #include "kernel.h"
 
-#if X86
-#include <immintrin.h>
-#endif
-
 SPECIALIZED void copy_item(char *to, const char *from, npy_intp size, bool swap)
 {
     if (swap) {
@@ -46,30 +42,33 @@ void plan_shuffle(const Line *line, Shuffle *shuffle)
 {
     npy_intp size = line->itemsize, pixel = line->channels * size, step = line->step;
     shuffle->loads = 0;
-    if (!CPU_HAS("ssse3") || pixel > 16 || !step)
+    if (!CPU_HAS("avx2") || pixel > 16 || !step)
         return;
-    npy_intp places[16], low = 0, high = 0, pixels = 16 / pixel;
-    int bytes = 0;
-    for (npy_intp i = 0; i < pixels; i++)
-        for (npy_intp channel = 0; channel < line->channels; channel++) {
-            npy_intp item = i * step + channel * line->channel_step;
-            low = Py_MIN(low, item);
-            high = Py_MAX(high, item + size);
-            for (npy_intp byte = 0; byte < size; byte++)
-                places[bytes++] = item + (line->swap ? size - 1 - byte : byte);
-        }
+    npy_intp places[MAX_PLANES * 16], low = 0, high = 0, pixels = 16 / pixel;
+    uint64_t left = 0; /* the bytes that no load covers yet */
+    for (int plane = 0; plane < line->planes.size; plane++)
+        for (npy_intp i = 0, at = plane * 16; i < pixels; i++)
+            for (npy_intp channel = 0; channel < line->channels; channel++) {
+                npy_intp item = plane * line->planes.from + i * step + channel * line->channel_step;
+                low = Py_MIN(low, item);
+                high = Py_MAX(high, item + size);
+                for (npy_intp byte = 0; byte < size; byte++, at++) {
+                    places[at] = item + (line->swap ? size - 1 - byte : byte);
+                    left |= (uint64_t)1 << at;
+                }
+            }
 
     /* Loads stay between `low` and `high`. If that is under a vector, they reach into the pixels
      * that follow, as does the store of a vector that whole pixels don't fill. */
     npy_intp lacking = Py_MAX(16 - (high - low), 0);
     shuffle->pixels = pixels;
-    shuffle->reach = pixels + Py_MAX((lacking + Py_ABS(step) - 1) / Py_ABS(step), bytes < 16);
+    shuffle->reach = pixels + Py_MAX((lacking + Py_ABS(step) - 1) / Py_ABS(step), 16 % pixel > 0);
     if (step > 0)
         high += lacking;
 
     memset(shuffle->masks, 0x80, sizeof shuffle->masks); /* the high bit selects zero */
-    int loads = 0;
-    for (unsigned left = (1u << bytes) - 1; left; loads++) {
+    int loads = 0, bytes = (int)line->planes.size * 16;
+    for (; left; loads++) {
         if (loads == MAX_LOADS)
             return;
         npy_intp start = high - 16;
@@ -79,7 +78,7 @@ void plan_shuffle(const Line *line, Shuffle *shuffle)
         for (int byte = 0; byte < bytes; byte++)
             if (left >> byte & 1 && places[byte] < start + 16) {
                 shuffle->masks[loads][byte] = (uint8_t)(places[byte] - start);
-                left ^= 1u << byte;
+                left ^= (uint64_t)1 << byte;
             }
         shuffle->offsets[loads] = start;
     }
@@ -88,82 +87,49 @@ void plan_shuffle(const Line *line, Shuffle *shuffle)
 
 #if X86
 
-#define LOAD(address) _mm_loadu_si128((const __m128i_u *)(address))
-#define STORE(address, vector) _mm_storeu_si128((__m128i_u *)(address), vector)
-
-/* Returns how many pixels are done. `n` is at least the shuffle's reach. */
-TARGET("ssse3")
-SPECIALIZED npy_intp shuffle_with(const Line *line, const Shuffle *shuffle, char *restrict to,
-                                  const char *from, npy_intp n, int loads)
+/* Collects the vectors that start at pixels `a` and `b`, one in each half of a register. */
+TARGET("avx2")
+SPECIALIZED void shuffle_pair(const Line *line, const Shuffle *shuffle, char *restrict to,
+                              const char *from, npy_intp a, npy_intp b, int planes, int loads)
 {
     const npy_intp step = line->step, pixel = line->channels * line->itemsize;
-    const npy_intp pixels = shuffle->pixels, last = n - shuffle->reach;
+    __m256i loaded[MAX_LOADS];
+    for (int k = 0; k < loads; k++)
+        loaded[k] = _mm256_set_m128i(LOAD(from + b * step + shuffle->offsets[k]),
+                                     LOAD(from + a * step + shuffle->offsets[k]));
+    for (int plane = 0; plane < planes; plane++) {
+        __m256i pair = _mm256_setzero_si256();
+        for (int k = 0; k < loads; k++) {
+            __m128i mask = LOAD(shuffle->masks[k] + plane * 16);
+            pair |= _mm256_shuffle_epi8(loaded[k], _mm256_broadcastsi128_si256(mask));
+        }
+        STORE(to + plane * line->planes.to + a * pixel, _mm256_castsi256_si128(pair));
+        STORE(to + plane * line->planes.to + b * pixel, _mm256_extracti128_si256(pair, 1));
+    }
+}
+
+/* `last` is the last pixel at which a vector may start. */
+TARGET("avx2")
+SPECIALIZED void shuffle_with(const Line *line, const Shuffle *shuffle, char *restrict to,
+                              const char *from, npy_intp last, int planes, int loads)
+{
+    npy_intp i = 0, pixels = shuffle->pixels;
+    for (; i + pixels < last; i += 2 * pixels)
+        shuffle_pair(line, shuffle, to, from, i, i + pixels, planes, loads);
     /* The last vector overlaps the one before, which leaves few pixels or none for a plain loop. */
-    for (npy_intp next = 0; next < last + pixels; next += pixels) {
-        npy_intp i = Py_MIN(next, last);
-        __m128i vector = _mm_setzero_si128();
-        for (int k = 0; k < loads; k++)
-            vector |= _mm_shuffle_epi8(LOAD(from + i * step + shuffle->offsets[k]),
-                                       LOAD(shuffle->masks[k]));
-        STORE(to + i * pixel, vector);
-    }
-    return last + pixels;
+    shuffle_pair(line, shuffle, to, from, Py_MIN(i, last), last, planes, loads);
 }
 
-TARGET("ssse3")
-static npy_intp shuffle_line(const Line *line, const Shuffle *shuffle, char *restrict to,
-                             const char *from, npy_intp n)
+TARGET("avx2")
+static void shuffle_line(const Line *restrict line, const Shuffle *restrict shuffle,
+                         char *restrict to, const char *from, npy_intp last)
 {
-    switch (shuffle->loads) {
-    case 1: return shuffle_with(line, shuffle, to, from, n, 1);
-    case 2: return shuffle_with(line, shuffle, to, from, n, 2);
-    case 3: return shuffle_with(line, shuffle, to, from, n, 3);
-    case 4: return shuffle_with(line, shuffle, to, from, n, 4);
-    default: return shuffle_with(line, shuffle, to, from, n, shuffle->loads);
+    int planes = (int)line->planes.size, loads = shuffle->loads;
+#define CASE(p, l) case (p) * 16 + (l): shuffle_with(line, shuffle, to, from, last, p, l); break;
+    switch (planes * 16 + loads) {
+        CASE(1, 1) CASE(1, 2) CASE(1, 3) CASE(1, 4) CASE(2, 2) CASE(3, 3) CASE(3, 4) CASE(4, 4)
+    default: shuffle_with(line, shuffle, to, from, last, planes, loads);
     }
-}
-
-/* Transposes a square with one vector per side. Each round interleaves the two halves. */
-SPECIALIZED void turn_square(char *to, const char *const *lines, npy_intp offset, int size)
-{
-    const int side = 16 / size;
-    __m128i rows[16], mixed[16];
-    for (int k = 0; k < side; k++)
-        rows[k] = LOAD(lines[k] + offset);
-#pragma GCC unroll 4
-    for (int round = 1; round < side; round *= 2) {
-        for (int k = 0; k < side / 2; k++) {
-            __m128i a = rows[k], b = rows[k + side / 2];
-#define UNPACK(half)                                                                     \
-    (size == 1 ? _mm_unpack##half##_epi8(a, b) : size == 2 ? _mm_unpack##half##_epi16(a, b) \
-     : size == 4 ? _mm_unpack##half##_epi32(a, b) : _mm_unpack##half##_epi64(a, b))
-            mixed[2 * k] = UNPACK(lo);
-            mixed[2 * k + 1] = UNPACK(hi);
-        }
-        for (int k = 0; k < side; k++)
-            rows[k] = mixed[k];
-    }
-    for (int k = 0; k < side; k++)
-        STORE(to + k * TILE_LINES * size, rows[k]);
-}
-
-SPECIALIZED bool turn_tile(const Line *line, char *tile, const char *from, npy_intp n,
-                           npy_intp rows, int size)
-{
-    const char *lines[TILE_LINES];
-    npy_intp side = 16 / size, columns = 0;
-    if (rows < side || n * line->channels < side)
-        return false;
-    for (npy_intp i = 0; i < n; i++)
-        for (npy_intp channel = 0; channel < line->channels; channel++)
-            lines[columns++] = from + i * line->step + channel * line->channel_step;
-    /* The last square on each side overlaps the one before. */
-    for (npy_intp x = 0; x < columns; x += side)
-        for (npy_intp y = 0; y < rows; y += side) {
-            npy_intp column = Py_MIN(x, columns - side), row = Py_MIN(y, rows - side);
-            turn_square(tile + (row * TILE_LINES + column) * size, lines + column, row * size, size);
-        }
-    return true;
 }
 
 #endif
@@ -173,25 +139,14 @@ void pack_line(const Line *line, const Shuffle *shuffle, char *to, const char *f
 {
     npy_intp done = 0;
 #if X86
-    if (shuffle->loads && n >= shuffle->reach)
-        done = shuffle_line(line, shuffle, to, from, n);
-#endif
-    if (done < n)
-        pack_plainly(line, to + done * line->channels * line->itemsize, from + done * line->step,
-                     n - done);
-}
-
-/* Packs `rows` lines of `n` pixels that start one item apart, as in Fortran order, into rows of
- * TILE_LINES items. Bytes are not swapped. Returns false if there is no vector loop for them. */
-bool pack_tile(const Line *line, char *tile, const char *from, npy_intp n, npy_intp rows)
-{
-#if X86
-    switch (line->itemsize) {
-    case 1: return turn_tile(line, tile, from, n, rows, 1);
-    case 2: return turn_tile(line, tile, from, n, rows, 2);
-    case 4: return turn_tile(line, tile, from, n, rows, 4);
-    case 8: return turn_tile(line, tile, from, n, rows, 8);
+    if (shuffle->loads && n >= shuffle->reach) {
+        shuffle_line(line, shuffle, to, from, n - shuffle->reach);
+        done = n - shuffle->reach + shuffle->pixels;
     }
+#else
+    (void)shuffle;
 #endif
-    return false;
+    for (npy_intp plane = 0; done < n && plane < line->planes.size; plane++)
+        pack_plainly(line, to + plane * line->planes.to + done * line->channels * line->itemsize,
+                     from + plane * line->planes.from + done * line->step, n - done);
 }

@@ -58,8 +58,8 @@ static bool has_shape(const Table *shapes, npy_intp row, const npy_intp *shape, 
 static bool begin_job(Job *job, PyObject *out, Py_ssize_t sources)
 {
     PyArrayObject *array = (PyArrayObject *)out;
-    if (!PyArray_CheckExact(out) || !PyArray_IS_C_CONTIGUOUS(array) || !PyArray_ISWRITEABLE(array) ||
-        !PyArray_NDIM(array) || !view_array(out, &job->out) ||
+    if (!PyArray_CheckExact(out) || !PyArray_IS_C_CONTIGUOUS(array) ||
+        !PyArray_ISWRITEABLE(array) || !PyArray_NDIM(array) || !view_array(out, &job->out) ||
         !choose_cast(job->out.dtype, job->out.dtype, &job->cast))
         return false;
     npy_intp bytes = job->canvas.itemsize = PyArray_ITEMSIZE(array);
@@ -67,7 +67,7 @@ static bool begin_job(Job *job, PyObject *out, Py_ssize_t sources)
         job->out.strides[axis] = bytes; /* NumPy's may be anything on an axis of length 1 */
     job->end = job->out.data + bytes;
     job->canvas.written = job->out.data;
-    job->canvas.stream = bytes >= STREAM_OUTPUT_BYTES;
+    job->canvas.stream = X86 && bytes >= STREAM_OUTPUT_BYTES;
     set_filler(&job->canvas, NULL);
     job->dtype = (PyArray_Descr *)Py_NewRef(job->out.dtype);
     Py_INCREF(job->out.dtype);
@@ -149,11 +149,12 @@ static bool stack_list(Job *job, PyObject *list, npy_intp rows, Table shapes, Ta
     bool fine = true;
     for (npy_intp row = 0; fine && row < rows; row++) {
         PyObject *source = hold_item(list, row, rows);
+        char *to = job->out.data + row * job->out.strides[0];
         View view;
         if (source != Py_None)
             fine = source && view_array(source, &view) && view.rank == job->out.rank - 1 &&
                    has_shape(&shapes, row, view.shape, view.rank) &&
-                   place(job, source, &view, job->out.data + row * job->out.strides[0], &starts, row);
+                   place(job, source, &view, to, &starts, row);
         Py_XDECREF(source);
     }
     return fine;
@@ -215,7 +216,8 @@ static bool join(Job *job, PyObject *sources, Py_ssize_t count, int axis)
         View view;
         fine = source && view_array(source, &view) && view.rank == out->rank;
         for (int k = 0; fine && k < out->rank; k++)
-            fine = k == axis ? view.shape[k] <= out->shape[k] - offset : view.shape[k] == out->shape[k];
+            fine = k == axis ? view.shape[k] <= out->shape[k] - offset
+                             : view.shape[k] == out->shape[k];
         if (fine) {
             fine = place(job, source, &view, out->data + offset * out->strides[axis], &starts, 0);
             offset += view.shape[axis];

@@ -28,8 +28,9 @@ static const Exchange *find_exchange(PyTypeObject *type)
     if ((PyObject *)type == last_type)
         return last_exchange;
     Py_INCREF(type);
-    PyObject *capsule = PyObject_GetAttrString((PyObject *)type, "__dlpack_c_exchange_api__");
-    const Exchange *exchange = capsule ? PyCapsule_GetPointer(capsule, "dlpack_exchange_api") : NULL;
+    PyObject *capsule = get_attribute((PyObject *)type, "__dlpack_c_exchange_api__");
+    const Exchange *exchange =
+        capsule ? PyCapsule_GetPointer(capsule, "dlpack_exchange_api") : NULL;
     Py_XDECREF(capsule);
     if (!exchange || exchange->major != DL_MAJOR || !exchange->export_borrowed) {
         Py_DECREF(type);
@@ -98,7 +99,7 @@ bool view_array(PyObject *object, View *view)
     view->data = PyArray_BYTES(array);
     view->dtype = PyArray_DESCR(array);
     view->rank = PyArray_NDIM(array);
-    if (view->rank > MAX_AXES)
+    if (view->rank > MAX_AXES || !PyDataType_ISLEGACY(view->dtype))
         return false;
     for (int axis = 0; axis < view->rank; axis++) {
         view->shape[axis] = PyArray_DIM(array, axis);
