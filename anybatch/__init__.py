@@ -1,5 +1,33 @@
 """Turn samples into batches for any array framework."""
 
+from anybatch._adapter import Adapter
+from anybatch._batcher import Batcher, batch
+from anybatch._containers import register
 from anybatch._errors import BatchError, DTypeError, ShapeError, StructureError
+from anybatch._kernel import accelerated
+from anybatch._layout import Layout
+from anybatch._pack import pack
+from anybatch._rules import Concat, Drop, Keep, Pad, Stack
+from anybatch._sampler import BudgetSampler
+from anybatch._unbatch import unbatch
 
-__all__ = ["BatchError", "DTypeError", "ShapeError", "StructureError"]
+__all__ = [
+    "Adapter",
+    "BatchError",
+    "Batcher",
+    "BudgetSampler",
+    "Concat",
+    "DTypeError",
+    "Drop",
+    "Keep",
+    "Layout",
+    "Pad",
+    "ShapeError",
+    "Stack",
+    "StructureError",
+    "accelerated",
+    "batch",
+    "pack",
+    "register",
+    "unbatch",
+]

@@ -152,19 +152,15 @@ def _widened(xp: Any, x: Any, dtype: DType) -> tuple[Any, DType]:
 
 
 def _changed_on_host(x: NDArray[Any], target: DType, rounds: bool) -> NDArray[np.bool_]:
-    wrong: NDArray[np.bool_]
     with np.errstate(all="ignore"):
         if number_kind(x.dtype):
-            wrong = changed(np, x, x.dtype, target, rounds)
-            return wrong
+            return changed(np, x, x.dtype, target, rounds)
         try:
             back = x.astype(target).astype(x.dtype)
         except OverflowError:  # dates beyond what the finer unit reaches
             size = np.abs(x.astype(np.int64))
-            wrong = (size == size.max()) & ~np.isnat(x)
-            return wrong
-        wrong = (back != x) & (x == x)
-        return wrong
+            return (size == size.max()) & ~np.isnat(x)
+        return (back != x) & (x == x)
 
 
 def _hardest_values(dtype: DType) -> NDArray[Any]:

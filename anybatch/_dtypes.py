@@ -1,5 +1,6 @@
 """Naming dtypes, and the lossless, order-free join."""
 
+from collections.abc import Sequence
 from functools import lru_cache, reduce
 from importlib import import_module
 from typing import Any
@@ -73,6 +74,18 @@ def join(dtypes: tuple[DType, ...]) -> DType | None:
         return reduce(np.promote_types, sorted(distinct, key=str))
     except (TypeError, OverflowError):
         return None
+
+
+def join_with_numbers(
+    dtypes: tuple[DType, ...], numbers: Sequence[tuple[DType, NDArray[Any]]]
+) -> DType | None:
+    """Return the join of arrays' dtypes and Python numbers, each given with its kind's dtype."""
+    own = join(dtypes) if dtypes else None
+    if own is not None and (rank := KIND_RANK.get(number_kind(own))) is not None:
+        lower = all(KIND_RANK[kind.kind] <= rank for kind, _ in numbers)
+        if lower and not any(first_changed(values, own, False) for _, values in numbers):
+            return own
+    return join((*dtypes, *{kind for kind, _ in numbers}))
 
 
 def as_filler(value: Any, dtype: DType) -> NDArray[Any] | None:

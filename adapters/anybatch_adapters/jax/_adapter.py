@@ -1,0 +1,109 @@
+"""The adapter."""
+
+from functools import lru_cache
+from multiprocessing import current_process
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from anybatch import Adapter, BatchError
+from anybatch_adapters.jax._devices import describe, local_shards, sharding_for
+
+_NARROWER = {
+    np.dtype(wide): np.dtype(narrow)
+    for wide, narrow in [("i8", "i4"), ("u8", "u4"), ("f8", "f4"), ("c16", "c8")]
+}
+
+
+class JaxAdapter(Adapter):
+    """Emits JAX arrays. `to="jax"` stands for `JaxAdapter()`.
+
+    Args:
+        device: A device or a `NamedSharding`; by default, JAX's default device. If the sharding
+            spans several processes, each batches its own part of one global batch. An array of
+            lower rank than the sharding's spec takes the spec's first entries.
+    """
+
+    __module__ = "anybatch_adapters.jax"
+    name = "jax"
+    narrowing_advice = (
+        'JAX\'s 64-bit mode is off. To turn it on: jax.config.update("jax_enable_x64", True)'
+    )
+
+    def __init__(self, device: Any = None) -> None:
+        # Devices can't be pickled, and a worker must not look them up: keep a description.
+        self._where = describe(device)
+        self._x64: bool | None = None  # the parent's mode, for a worker
+        self.shards = local_shards(device)
+
+    def __repr__(self) -> str:
+        return f"JaxAdapter({dict(self._where) if self._where else ''})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"where": self._where, "shards": self.shards, "x64": self._has_x64()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._where, self.shards, self._x64 = state["where"], state["shards"], state["x64"]
+
+    def owns(self, cls: type) -> bool:
+        return issubclass(cls, jax.Array | jax.core.Tracer)
+
+    def on_host(self, array: Any) -> bool:
+        if jax.numpy.issubdtype(array.dtype, jax.dtypes.prng_key):
+            raise BatchError("it is a typed random key. Call jax.random.key_data on it")
+        if isinstance(array, jax.core.Tracer):
+            return False
+        device, *others = array.devices()
+        return bool(others) or (device.platform == "cpu" and device.id == 0)
+
+    def to_host(self, array: Any) -> NDArray[Any]:
+        if isinstance(array, jax.core.Tracer):
+            raise BatchError("it is traced, so it has no values yet")
+        return np.asarray(array)
+
+    def dtype_for(self, dtype: np.dtype[Any]) -> np.dtype[Any] | None:
+        if dtype in _NARROWER:
+            return dtype if self._has_x64() else _NARROWER[dtype]
+        return dtype if _is_numeric(dtype) else None
+
+    def emit(self, array: NDArray[Any]) -> jax.Array:
+        if array.dtype in _NARROWER and not _x64_here():
+            # The values were checked under another thread's mode; JAX would wrap them silently.
+            with jax.enable_x64(True):
+                return self.place(array)
+        return self.place(array)
+
+    def place(self, array: Any) -> jax.Array:
+        if self._where is None:
+            return array if isinstance(array, jax.Array) else jax.device_put(array)
+        # An array that was reshaped in a worker must not fail here, where an error hangs a loader.
+        divides = [size % parts == 0 for size, parts in zip(array.shape, self.shards, strict=False)]
+        sharding = sharding_for(
+            self._where, divides.index(False) if False in divides else len(divides)
+        )
+        if sharding.is_fully_addressable:
+            return jax.device_put(array, sharding)
+        return jax.make_array_from_process_local_data(sharding, array)
+
+    def unsharded(self) -> "JaxAdapter":
+        if not self.shards:
+            return self
+        plain = JaxAdapter()
+        plain._x64 = self._x64
+        return plain
+
+    def _has_x64(self) -> bool:
+        if self._x64 is not None and current_process().daemon:
+            return self._x64
+        return _x64_here()
+
+
+def _x64_here() -> bool:
+    return jax.enable_x64.value  # this thread's
+
+
+@lru_cache(maxsize=1024)
+def _is_numeric(dtype: np.dtype[Any]) -> bool:
+    return hasattr(jax.numpy, dtype.name)

@@ -1,0 +1,85 @@
+"""The protocol that a framework implements."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Adapter(ABC):
+    """What anybatch needs to know about an array framework.
+
+    A subclass sets `name` and implements `owns`, `to_host` and `emit`; the rest is optional.
+    Instances must be picklable, since they travel to workers and back.
+
+    Attributes:
+        name: The framework, as it is imported. Adapters of one name share their arrays.
+        shards: Into how many parts each leading axis of a batched array is split.
+        narrowing_advice: What to tell a user whose values don't fit the dtype from `dtype_for`.
+    """
+
+    __module__ = "anybatch"
+
+    name: str = ""
+    shards: tuple[int, ...] = ()
+    narrowing_advice: str = ""
+
+    @abstractmethod
+    def owns(self, cls: type) -> bool:
+        """Tell whether instances of `cls` are this framework's arrays."""
+
+    @abstractmethod
+    def to_host(self, array: Any) -> NDArray[Any]:
+        """Return an array's values as NumPy, a view if possible, or raise `BatchError`."""
+
+    @abstractmethod
+    def emit(self, array: NDArray[Any]) -> Any:
+        """Turn a finished, C-contiguous array into the framework's, without a copy if possible.
+
+        Its memory is reused once nothing refers to `array` or to a view of it.
+        """
+
+    def dtype_for(self, dtype: np.dtype[Any]) -> np.dtype[Any] | None:
+        """Return the dtype in which the framework holds `dtype`, or `None` to leave it as NumPy.
+
+        If it is a narrower one, the values are checked first.
+        """
+        return dtype if dtype.kind in "biufc" else None
+
+    def on_host(self, array: Any) -> bool:
+        """Tell whether `to_host` loses nothing: no device, no gradient, no trace.
+
+        Other arrays are batched where they are, through the array API. For an array that can't
+        be batched at all, raise `BatchError`.
+        """
+        return True
+
+    def exports(self, arrays: list[Any]) -> bool:
+        """Tell whether these arrays' raw memory, as DLPack shows it, holds just their values.
+
+        They are all of one class, and not complex. If so, the C kernel reads them directly, with
+        no call to `on_host` or `to_host`.
+        """
+        return False
+
+    def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any] | None:
+        """Return memory to fill and `emit`, such as pinned memory, or `None` for anybatch's."""
+        return None
+
+    def place(self, array: Any) -> Any:
+        """Finish one of the framework's arrays that was batched through the array API."""
+        return array
+
+    def unsharded(self) -> "Adapter":
+        """Return the adapter for arrays that have no batch axis to split."""
+        return self
+
+    def stand_in(self, array: NDArray[Any]) -> Any:
+        """Return what code in a loader's worker sees of a finished array, by default NumPy.
+
+        Anything else must share the array's memory and be of a subclass that serves only
+        adapters equal to this one: anybatch sends all its instances to the parent, by `to_host`
+        here and `emit` there.
+        """
+        return array

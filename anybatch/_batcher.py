@@ -1,0 +1,170 @@
+"""The calls that make a batch."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from anybatch._errors import BatchError, Fix, fault
+from anybatch._fill import fill, settle_residents
+from anybatch._foreign import table_columns
+from anybatch._layout import layout_of
+from anybatch._options import Options
+from anybatch._plan import choose_target, plan
+from anybatch._pool import Pool
+from anybatch._rules import Rule
+from anybatch._tables import read_table
+from anybatch._tree import Frame
+from anybatch._walk import Walk
+from anybatch._workers import output_for
+
+_FORMAT = 1
+
+
+class Batcher:
+    """A collate function: callable, picklable and thread-safe. It reuses large buffers.
+
+    Args:
+        to: `"numpy"`, `"torch"`, `"jax"`, an `Adapter` or an array API namespace. By default, the
+            framework of the samples' arrays.
+        pad: Make `Pad()` the default rule for arrays.
+        rules: A rule or a function by path pattern.
+        dtypes: Result dtypes to replace everywhere, such as `{"float64": "float32"}`.
+        missing: For a key that is absent or `None` in some samples: `"error"`, `"keep"` (a list
+            with `None`) or `"fill"` (filler). One mode, or modes by path pattern.
+        skip_none: Leave out samples that are `None`. If all are, the batch is `None`.
+        rows: Grow the batch axis to this size with filler.
+        row_mask: The name of an added top-level key that marks the real rows.
+        max_bytes: Refuse a larger batch before allocating it. By default, the machine's memory.
+        return_layout: Return `(batch, layout)`.
+
+    Raises:
+        BatchError: An option is invalid.
+    """
+
+    __module__ = "anybatch"
+
+    def __init__(
+        self,
+        *,
+        to: Any = None,
+        pad: bool = False,
+        rules: Mapping[str, Rule] | None = None,
+        dtypes: Mapping[Any, Any] | None = None,
+        missing: str | Mapping[str, str] = "error",
+        skip_none: bool = False,
+        rows: int | None = None,
+        row_mask: str | None = None,
+        max_bytes: int | None = None,
+        return_layout: bool = False,
+    ) -> None:
+        self._options = Options(
+            to=to,
+            pad=pad,
+            rules=rules,
+            dtypes=dtypes,
+            missing=missing,
+            skip_none=skip_none,
+            rows=rows,
+            row_mask=row_mask,
+            max_bytes=max_bytes,
+            return_layout=return_layout,
+        )
+        self._pool = Pool()
+
+    def __call__(self, samples: Iterable[Any]) -> Any:
+        """Turn samples into one batch."""
+        values = list(samples) if type(samples) is list else _as_list(samples)
+        if self._options.skip_none and values:
+            positions = [position for position, value in enumerate(values) if value is not None]
+            if not positions:
+                return (
+                    (None, layout_of(None, self._options)) if self._options.return_layout else None
+                )
+            return self._run([values[position] for position in positions], positions)
+        return self._run(values, range(len(values)))
+
+    def columns(self, mapping: Any) -> Any:
+        """Make the same batch from `{key: column}`, or from an Arrow or pandas table."""
+        table, count = read_table(mapping)
+        return self._run(table, range(count))
+
+    def __repr__(self) -> str:
+        defaults = Batcher()._options.arguments()
+        given = self._options.arguments().items()
+        return f"Batcher({', '.join(f'{k}={v!r}' for k, v in given if v != defaults[k])})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        own = {
+            k: v for k, v in vars(self).items() if k not in ("_options", "_pool")
+        }  # a subclass's
+        return {"format": _FORMAT, "options": self._options.arguments(), "attributes": own}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["format"] > _FORMAT:
+            raise BatchError(f"this Batcher has format {state['format']}: upgrade anybatch")
+        Batcher.__init__(self, **state["options"])
+        vars(self).update(state["attributes"])
+
+    def _run(self, values: Any, positions: Sequence[int]) -> Any:
+        options, count = self._options, len(positions)
+        if not count:
+            raise BatchError("there are no samples to batch")
+        if options.rows is not None and count > options.rows:
+            problem = f"comes in a batch of {count}, more than rows={options.rows}"
+            fixes = [Fix({"rows": count}, "make room for all")]
+            raise fault(BatchError, "", problem, samples=positions[options.rows :], fixes=fixes)
+        frame = Frame(positions, options.rows or count)
+        walk = Walk(options.sites, frame, values, options.row_mask)
+        target = options.to or choose_target(walk.leaves)
+        plan(walk, options, target)
+        output = output_for(target, options.dtypes, self._pool)
+        for leaf in walk.leaves:
+            if leaf.column.resident:
+                settle_residents(leaf, output)
+        layout = layout_of(walk, options, target) if options.return_layout else None
+        if output.pool:
+            output.pool.begin()
+        for leaf in walk.leaves:
+            fill(leaf, output)
+        if walk.row_mask:
+            walk.row_mask.value = output.derived("", frame.row_mask())
+        made = walk.root.build(output)
+        return made if layout is None else (made, layout)
+
+
+def batch(
+    samples: Iterable[Any],
+    *,
+    to: Any = None,
+    pad: bool = False,
+    rules: Mapping[str, Rule] | None = None,
+    dtypes: Mapping[Any, Any] | None = None,
+    missing: str | Mapping[str, str] = "error",
+    skip_none: bool = False,
+    rows: int | None = None,
+    row_mask: str | None = None,
+    max_bytes: int | None = None,
+    return_layout: bool = False,
+) -> Any:
+    """Turn samples into one batch. The options are those of `Batcher`, which suits a loop better.
+
+    Raises:
+        BatchError: The samples can't be batched. The message names the field, the samples and
+            the fix.
+    """
+    options = dict(locals())
+    return Batcher(**{name: options[name] for name in options if name != "samples"})(samples)
+
+
+def _as_list(samples: Any) -> list[Any]:
+    if isinstance(samples, Mapping) or table_columns(samples) is not None:
+        raise BatchError(
+            f"samples must be a list of samples, not a {type(samples).__name__}. For "
+            "{key: column}, call Batcher.columns; for one sample, put it in a list"
+        )
+    try:
+        items = None if isinstance(samples, str | bytes) else iter(samples)
+    except TypeError:
+        items = None
+    if items is None:
+        raise BatchError(f"samples must be an iterable of samples, not a {type(samples).__name__}")
+    return list(items)

@@ -1,0 +1,103 @@
+"""Giving the values of one batched array back their own shapes, dtypes and Python types."""
+
+from typing import Any
+
+import array_api_compat
+import numpy as np
+
+from anybatch._adapter import Adapter
+from anybatch._casts import DType, assign, family, in_namespace, number_kind
+from anybatch._checks import first_changed_anywhere
+from anybatch._dtypes import canonical
+from anybatch._errors import ShapeError, fault
+from anybatch._frameworks import owner_of, to_host
+from anybatch._placement import Placement
+from anybatch._read import dtype_of
+from anybatch._record import Record, expand
+
+
+def restore(array: Any, record: Record, target: Adapter) -> list[Any]:
+    """Return one value for each sample that had the field."""
+    placement = Placement(**record["placement"])
+    if (shape := getattr(array, "shape", None)) is None or tuple(shape) != placement.shape:
+        found = type(array).__name__ if shape is None else tuple(shape)
+        advice = "To cut a model's output to the samples' sizes, use layout.crop."
+        problem = f"is {found}, but the layout has {placement.shape}"
+        raise fault(ShapeError, record["path"], problem, advice=advice)
+    owner = owner_of(array)
+    if owner and owner.name == target.name:
+        owner = target.unsharded() if not target.shards else owner
+    on_host = owner is None or owner.on_host(array)
+    whole = np.asarray(to_host(array)) if on_host else array
+    restorer, values = _Restorer(placement, owner), []
+    forms, shapes = expand(record["forms"]), placement.shapes.tolist()
+    for index, (home, form) in enumerate(zip(placement.homes(), forms, strict=True)):
+        part = whole[home]
+        if placement.shifts:
+            part = part - np.array(placement.shifts[index]).astype(record["dtype"]).item()
+        values.append(restorer.value(part, form, shapes[index], 0))
+    return values
+
+
+class _Restorer:
+    def __init__(self, placement: Placement, owner: Adapter | None) -> None:
+        self.placement, self.owner = placement, owner
+
+    def value(self, room: Any, form: tuple[Any, ...], shape: Any, axis: int) -> Any:
+        """Take a value of this form out of the room that it was padded to."""
+        kind, detail = form[:2]
+        if kind == "array":
+            part = room[self.placement.windows(form[2] or shape, axis)[1]]
+            return self._array(part, detail)
+        if kind == "scalar":
+            return _cast_back(np.asarray(to_host(_detached(room))), detail)[()]
+        if kind == "number":
+            return _number(np.asarray(to_host(_detached(room))).item(), detail)
+        forms = list(expand(detail))
+        kept, place = self.placement.window(axis, len(forms))
+        items: list[Any]
+        if len(detail) == 1 and forms[0][0] == "number":
+            items = np.asarray(to_host(_detached(room)))[place].tolist()
+            if items and type(items[0]) is not forms[0][1]:
+                items = [_number(item, forms[0][1]) for item in items]
+        else:
+            slots = enumerate(forms[kept], place.start)
+            items = [self.value(room[slot, ...], item, (), axis + 1) for slot, item in slots]
+        return tuple(items) if kind == "tuple" else items
+
+    def _array(self, part: Any, own: DType) -> Any:
+        dtype = self.owner.dtype_for(canonical(own)) if self.owner else own
+        if isinstance(part, np.ndarray):
+            array = _cast_back(part, part.dtype if dtype is None else dtype)
+            return self.owner.emit(array) if self.owner else array
+        xp = array_api_compat.array_namespace(part)
+        try:
+            if dtype is None or first_changed_anywhere(part, dtype, False):
+                return part
+        except TypeError:
+            pass  # a tracer's values can't be seen, and they came from this dtype
+        if number_kind(dtype_of(part)) == "c" and number_kind(own) != "c":
+            part = xp.real(part)
+        return xp.astype(part, in_namespace(xp, dtype))  # type: ignore[arg-type]
+
+
+def _cast_back(part: Any, dtype: DType) -> Any:
+    """Return a copy in `dtype`, unless the batch was edited so that values would change."""
+    fits = family(part.dtype) == family(dtype) and not first_changed_anywhere(
+        part, canonical(dtype), False
+    )
+    array = np.empty(part.shape, dtype if fits else part.dtype)
+    assign(array, part)
+    return array
+
+
+def _number(number: Any, kind: type) -> Any:
+    try:
+        own = kind(number if kind is complex else number.real)
+    except (OverflowError, ValueError):
+        return number
+    return own if own == number or own != own else number
+
+
+def _detached(array: Any) -> Any:
+    return array.detach() if getattr(array, "requires_grad", False) else array
