@@ -21,12 +21,15 @@ from anybatch._errors import (
     shorten,
     spans,
 )
+from anybatch._foreign import to_numpy
 from anybatch._frameworks import owner_of
 from anybatch._kernel import kernel
-from anybatch._kinds import ARRAY, LIST, NUMERIC, TUPLE, TooDeep, kind_of, leaf_kinds
+from anybatch._kinds import ARRAY, LIST, NUMBERS, NUMERIC, TUPLE, TooDeep, kind_of, leaf_kinds
 from anybatch._rules import Pad, whole_number
 
 Array = NDArray[Any]
+
+_PAD_FIRST = "Only the first axis is packed: pad the others first."
 
 
 class _Sample(NamedTuple):
@@ -244,8 +247,7 @@ def _read_items(items: Any, key: Any, number: int) -> Array:
         for item in items
     ]
     if len({part.shape for part in parts}) > 1:
-        advice = "Only the first axis is packed: pad the others first."
-        raise _fault(ShapeError, key, [number], "has items of different shapes", advice)
+        raise _fault(ShapeError, key, [number], "has items of different shapes", _PAD_FIRST)
     if any(part.dtype == object for part in parts):
         advice = "Make it an array of a dtype that does."
         raise _fault(DTypeError, key, [number], "has an item that no numeric dtype holds", advice)
@@ -254,18 +256,17 @@ def _read_items(items: Any, key: Any, number: int) -> Array:
 
 def _copy(value: Any, key: Any, number: int) -> Array:
     """Return the values as NumPy. A view won't do: the source may reuse its memory."""
-    if type(value) is not np.ndarray:
-        nulls = getattr(value, "null_count", 0)  # Arrow's would turn into NaN
-        if np.ma.is_masked(value) or (isinstance(nulls, int) and nulls):
-            raise _fault(BatchError, key, [number], "has masked or null cells", "Fill them first.")
-        if owner := owner_of(value):
-            try:
-                value = owner.to_host(value)
-            except BatchError as error:
-                raise _fault(type(error), key, [number], "can't be read", str(error)) from None
-        elif hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
-            value = np.from_dlpack(value)
-    return np.asarray(value).copy()
+    if type(value) is np.ndarray or kind_of(value) in NUMBERS:
+        return np.array(value)
+    try:
+        array = owner.to_host(value) if (owner := owner_of(value)) else to_numpy(value)
+    except BatchError as error:
+        raise _fault(type(error), key, [number], "can't be read", str(error)) from error
+    if isinstance(array, list):
+        raise _fault(ShapeError, key, [number], "has items of different shapes", _PAD_FIRST)
+    if np.ma.is_masked(array):
+        raise _fault(BatchError, key, [number], "has masked or null cells", "Fill them first.")
+    return np.array(array)
 
 
 def _check_alike(sample: _Sample, first: _Sample) -> None:
@@ -279,8 +280,7 @@ def _check_alike(sample: _Sample, first: _Sample) -> None:
     for key, array in sample.fields.items():
         if array.shape[1:] != (other := first.fields[key].shape)[1:]:
             problem = f"has shape {array.shape}, but {other} in sample {first.number}"
-            advice = "Only the first axis is packed: pad the others first."
-            raise _fault(ShapeError, key, [sample.number], problem, advice)
+            raise _fault(ShapeError, key, [sample.number], problem, _PAD_FIRST)
 
 
 def _concatenate(parts: list[Array], key: Any, numbers: Sequence[int]) -> Array:
