@@ -29,7 +29,7 @@ static inline void stream_line(char *to, const char *from)
 #endif
 }
 
-/* Copies at least STREAM_BYTES. */
+/* `bytes` must reach the end of the first cache line. */
 void stream_bytes(char *to, const char *from, npy_intp bytes)
 {
     npy_intp done = -(uintptr_t)to % CACHE_LINE;

@@ -92,7 +92,25 @@ static void move_interleaved(const Mover *mover, char *to, const char *from, Axi
     }
 }
 
-/* The same for lines that start one item apart, as in Fortran order, through a tile. */
+/* Moves one row of a tile. `ahead` leads to its place in the next plane. */
+static inline void move_row(const Mover *mover, char *to, const char *row, npy_intp count,
+                            npy_intp ahead)
+{
+    _Alignas(CACHE_LINE) char buffer[TILE_LINES * sizeof(double)];
+    npy_intp bytes = count * mover->canvas->itemsize;
+    /* Whole cache lines are worth streaming however few they are. */
+    if (!mover->canvas->stream || ((uintptr_t)to | bytes | ahead) % CACHE_LINE) {
+        prefetch(to, ahead, bytes);
+        move_packed(mover->canvas, mover->cast, to, row, count);
+    } else if (mover->cast->to == OTHER) {
+        stream_bytes(to, row, bytes);
+    } else {
+        cast_items(mover->cast, buffer, row, count);
+        stream_bytes(to, buffer, bytes);
+    }
+}
+
+/* Moves lines that start one item apart, as in Fortran order, through a tile. */
 static void move_tiles(const Mover *mover, char *to, const char *from, Axis along, Axis across,
                        Axis next)
 {
@@ -109,13 +127,10 @@ static void move_tiles(const Mover *mover, char *to, const char *from, Axis alon
             for (npy_intp i = 0; i < Py_MAX(rows, n); i++) {
                 if (i < n)
                     prefetch(source, next.from + i * along.from, rows * across.from);
-                if (i >= rows)
-                    continue;
-                prefetch(target, next.to + i * across.to, n * along.to);
-                if (turned)
-                    move_packed(mover->canvas, mover->cast, target + i * across.to,
-                                tile + i * TILE_LINES * line->itemsize, n * line->channels);
-                else
+                if (i < rows && turned)
+                    move_row(mover, target + i * across.to, tile + i * TILE_LINES * line->itemsize,
+                             n * line->channels, next.to);
+                else if (i < rows)
                     move_line(mover, target + i * across.to, source + i * across.from, n);
             }
         }

@@ -58,6 +58,13 @@ def test_transposes_of_several_tiles(native, dtype, to):
         check(native, [volume], to, margin=2, start=1, fill=filler(to))
 
 
+@pytest.mark.parametrize("dtype", ["u1", "i2", "f4", "f8"])
+def test_tiles_of_every_remainder(native, dtype):
+    tile = 256 // np.dtype(dtype).itemsize
+    for extra in range(34):
+        check(native, [noise((tile + extra, 97 - extra), dtype, order=(1, 0))], dtype)
+
+
 @every_cast
 def test_lines_longer_than_the_buffer(native, dtype, to):
     check(native, [noise((9001,), dtype, steps=(-1,))], to)
@@ -92,6 +99,13 @@ def test_outputs_larger_than_the_cache(native, margin, offset):
         noise(shape, "f4", order=(1, 0, 2)),
     ]
     check(native, sources, "f4", margin=margin, fill=np.array(-1, "f4"), offset=offset)
+
+
+@pytest.mark.parametrize(("dtype", "to"), [("u1", "u1"), ("i2", "f4"), (SWAPPED["f4"], "f8")])
+def test_large_transposes_into_whole_cache_lines(native, dtype, to):
+    depth = 150 // np.dtype(to).itemsize
+    sources = [noise((131, depth, width), dtype, order=(2, 1, 0)) for width in (192, 170, 128)]
+    check(native, sources, to)
 
 
 @pytest.mark.parametrize("axis", [0, 1])

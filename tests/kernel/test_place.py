@@ -1,5 +1,7 @@
 """The primitives that write a batch, on small arrays of every dtype and layout."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -136,6 +138,19 @@ def test_true_is_always_the_byte_one(kernel):
     out = written(kernel.stack, (1, 4), bool, [source], sizes([[3]], 1), None, source[0, ...])
     assert out.tobytes() == b"\1\0\1\1"
     assert written(kernel.concatenate, (3,), bool, [source], 0).tobytes() == b"\1\0\1"
+
+
+@pytest.mark.parametrize(("dtype", "to"), [("f4", "f4"), (">i2", "f4"), ("?", "?"), ("c8", "f4")])
+@pytest.mark.parametrize("margin", [0, 1])
+def test_stack_needs_no_large_temporary(kernel, dtype, to, margin):
+    sources = [np.ones((500, 500), dtype).T] * 8
+    args = np.empty((8, 500, 500 + margin), to), sources, sizes([[500, 500]] * 8, 2), None, None
+    tracemalloc.start()
+    try:
+        kernel.stack(*args)
+        assert tracemalloc.get_traced_memory()[1] < args[0].nbytes / 10
+    finally:
+        tracemalloc.stop()
 
 
 @seeded(150)
