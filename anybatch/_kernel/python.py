@@ -2,7 +2,7 @@
 
 An *array* here is a NumPy array, or an object that exports host memory through DLPack. The
 caller vouches that this memory holds just its values: a tensor that requires grad, is lazily
-conjugated or negated, or has no storage may be refused or may be read as it lies.
+negated, or has no storage may be refused or may be read as it lies.
 """
 
 import math

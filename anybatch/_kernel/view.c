@@ -3,7 +3,7 @@
 
 /* The parts of the DLPack 1.x ABI that are read here. */
 enum { DL_MAJOR = 1, DL_CPU = 1 };
-enum { DL_INT = 0, DL_UINT = 1, DL_FLOAT = 2, DL_COMPLEX = 5, DL_BOOL = 6 };
+enum { DL_INT = 0, DL_UINT = 1, DL_FLOAT = 2, DL_BOOL = 6 };
 
 typedef struct {
     char *data;
@@ -58,9 +58,7 @@ static PyArray_Descr *find_dtype(const Tensor *tensor)
     case DL_FLOAT << 8 | 16: type = NPY_FLOAT16; break;
     case DL_FLOAT << 8 | 32: type = NPY_FLOAT32; break;
     case DL_FLOAT << 8 | 64: type = NPY_FLOAT64; break;
-    case DL_COMPLEX << 8 | 64: type = NPY_COMPLEX64; break;
-    case DL_COMPLEX << 8 | 128: type = NPY_COMPLEX128; break;
-    default: return NULL;
+    default: return NULL; /* complex too: the table would hide a lazy conjugation */
     }
     if (!dtypes[type])
         dtypes[type] = PyArray_DescrFromType(type);

@@ -27,7 +27,7 @@ def test_a_tensor_is_read_like_its_array(kernel, dtype, view):
     arrays = [view(array)] * 2
     mixed = [view(torch.from_numpy(array)), arrays[0]]
     direct = kernel is not python and hasattr(torch.Tensor, "__dlpack_c_exchange_api__")
-    wrap = unaided if direct else lambda function: function
+    wrap = unaided if direct and array.dtype.kind != "c" else lambda function: function
     assert frozen(wrap(kernel.describe)(mixed)) == frozen(python.describe(arrays))
     assert wrap(kernel.value_range)(mixed) == python.value_range(arrays)
     shape, table = (2, *arrays[0].shape), python.describe(arrays)[3]
@@ -46,6 +46,7 @@ def test_expanded_tensors_and_subclasses(kernel):
 
 UNREADABLE = {
     "bfloat16": lambda x: x.bfloat16(),
+    "conjugated": lambda x: x.cfloat().conj(),
     "sparse": lambda x: x.to_sparse(),
     "meta": lambda x: x.to("meta"),
     "nested": lambda x: torch.nested.nested_tensor([x[0], x[1]]),
