@@ -1,0 +1,123 @@
+"""A collate function for Ray Data."""
+
+from collections.abc import Callable, Iterator, Mapping
+from inspect import signature
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from ray.data.collate_fn import ArrowBatchCollateFn
+
+from anybatch import Adapter, Batcher, BatchError, Concat, StructureError
+
+__all__ = ["batcher"]
+
+
+def batcher(**options: Any) -> Callable[[Any], dict[str, Any]]:
+    """Return a picklable, thread-safe function that turns Ray's columns into a flat batch.
+
+    Nested fields come out under their paths, such as `"target.boxes"`, since Ray takes no others.
+
+    Args:
+        **options: Those of `anybatch.Batcher`, except `return_layout`. Give `to="torch"` or a
+            `TorchAdapter` for `iter_torch_batches`, `to="jax"` for `iter_jax_batches`, and no `to`
+            for `map_batches`.
+
+    Raises:
+        BatchError: An option is invalid, or Ray can't take what it would make.
+    """
+    _check_options(options)
+    return _Collator(options)
+
+
+# Ray picks the input's format by base class. As NumPy, integers with nulls would come as floats.
+class _Collator(ArrowBatchCollateFn):  # type: ignore[misc]
+    def __init__(self, options: dict[str, Any]) -> None:
+        self._to = options.get("to") or "numpy"
+        options = {**options, "to": _ForJax() if self._to == "jax" else self._to}
+        self._batcher = Batcher(**options)
+
+    def __call__(self, batch: Any) -> dict[str, Any]:
+        flat: dict[str, Any] = {}
+        for path, value in _leaves(self._batcher.columns(batch), ()):
+            if path in flat:
+                problem = "is the path of two fields. Rename one of them"
+                raise StructureError(f"{path!r} {problem}", path=path)
+            flat[path] = value
+        if self._to != "numpy":
+            self._check_arrays(flat)
+        return flat
+
+    def _check_arrays(self, flat: dict[str, Any]) -> None:
+        """Refuse what Ray's iterators would fail on, join, or leave on the CPU without a word."""
+        others = [path for path, value in flat.items() if not self._is_array(value)]
+        # An adapter places its tensors itself. But Ray joins the lists of a batch of only lists.
+        if not others or (isinstance(self._to, Adapter) and len(others) < len(flat)):
+            return
+        path = others[0]
+        problem = "is null in this whole batch" if flat[path] is None else "is no numeric array"
+        lines = [
+            f"{path!r} {problem}, and Ray sends only batches of such arrays to a device",
+            f'  rules={{"{path}": Drop()}}   leave it out',
+        ]
+        if self._to == "torch" and len(others) < len(flat):
+            lines.append("  to=TorchAdapter(device)   keep it, and let anybatch place the tensors")
+        raise StructureError("\n".join(lines), path=path)
+
+    def _is_array(self, value: Any) -> bool:
+        if self._to == "jax":
+            return isinstance(value, np.ndarray) and value.dtype.kind not in "OSUTMm"
+        return hasattr(value, "pin_memory")
+
+
+class _ForJax(Adapter):
+    """Emits NumPy for Ray to shard, in JAX's dtypes: Ray would let wide integers wrap."""
+
+    name = "jax"
+
+    def __init__(self) -> None:
+        from anybatch_adapters.jax import JaxAdapter
+
+        self._jax = JaxAdapter()
+        self.narrowing_advice = self._jax.narrowing_advice
+
+    def owns(self, cls: type) -> bool:
+        return False
+
+    def to_host(self, array: Any) -> NDArray[Any]:
+        return np.asarray(array)
+
+    def dtype_for(self, dtype: np.dtype[Any]) -> np.dtype[Any] | None:
+        return self._jax.dtype_for(dtype)
+
+    def emit(self, array: NDArray[Any]) -> NDArray[Any]:
+        return array
+
+
+def _leaves(node: Any, steps: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
+    if not isinstance(node, Mapping | tuple):
+        yield ".".join(steps), node
+        return
+    for key, child in node.items() if isinstance(node, Mapping) else enumerate(node):
+        yield from _leaves(child, (*steps, str(key)))
+
+
+def _check_options(options: dict[str, Any]) -> None:
+    for name in options.keys() - signature(Batcher).parameters:
+        raise BatchError(f"{name} is not an option of Batcher")
+    Batcher(**options)
+    to = options.get("to")
+    torch_adapter = isinstance(to, Adapter) and to.name == "torch"
+    if not torch_adapter and to not in (None, "numpy", "torch", "jax"):
+        raise BatchError(
+            f'to must be "numpy", "torch", a TorchAdapter or "jax", which Ray shards, not {to!r}'
+        )
+    if options.get("return_layout"):
+        raise BatchError(
+            "return_layout: Ray takes only a dict of arrays. Use Pad's mask or lengths instead"
+        )
+    for pattern, rule in (options.get("rules") or {}).items():
+        if to == "jax" and isinstance(rule, Concat):
+            raise BatchError(
+                f"rules[{pattern!r}]: Concat leaves no batch axis for Ray to shard. Use Pad"
+            )
