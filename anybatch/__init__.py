@@ -3,6 +3,7 @@
 from anybatch._adapter import Adapter
 from anybatch._batcher import Batcher, batch
 from anybatch._containers import register
+from anybatch._diagnose import Report, diagnose
 from anybatch._errors import BatchError, DTypeError, ShapeError, StructureError
 from anybatch._kernel import accelerated
 from anybatch._layout import Layout
@@ -22,11 +23,13 @@ __all__ = [
     "Keep",
     "Layout",
     "Pad",
+    "Report",
     "ShapeError",
     "Stack",
     "StructureError",
     "accelerated",
     "batch",
+    "diagnose",
     "pack",
     "register",
     "unbatch",

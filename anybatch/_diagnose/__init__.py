@@ -1,0 +1,40 @@
+"""Finding the samples that won't batch, and the options that make them.
+
+One pass loads each sample (`loading`), reduces it to a light sketch (`sketch`) and counts that,
+field by field (`census`). Then the real planner runs on each field's few witnesses (`trial`), and
+its errors become the problems (`findings`) and the options (`options`) of the `report`.
+"""
+
+from typing import Any
+
+from anybatch._diagnose.census import Census
+from anybatch._diagnose.findings import examine
+from anybatch._diagnose.loading import load
+from anybatch._diagnose.options import choose_options
+from anybatch._diagnose.report import Report
+from anybatch._rules import whole_number
+
+__all__ = ["Report", "diagnose"]
+
+
+def diagnose(dataset: Any, *, limit: int | None = None) -> Report:
+    """Find the odd samples of a dataset, and options with which all its samples can be batched.
+
+    Each sample is loaded once, and memory doesn't grow with the dataset. On a terminal there is a
+    progress bar, if `tqdm` is installed.
+
+    Args:
+        dataset: Anything that gives samples by index or by iteration.
+        limit: Read only the first `limit` samples.
+
+    Returns:
+        A report. Print it, or build `Batcher(**report.options)`.
+
+    Raises:
+        BatchError: `dataset` is not a dataset, or `limit` is not a positive integer. A sample
+            that raises is a problem in the report.
+    """
+    census = Census()
+    for index, sample in load(dataset, None if limit is None else whole_number("limit", limit, 1)):
+        census.add(index, sample)
+    return Report(census.count, *examine(census), choose_options(census))

@@ -1,0 +1,185 @@
+"""Reducing a sample to what the planner can tell apart, without its data."""
+
+import math
+from collections.abc import Hashable, Mapping
+from functools import lru_cache
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from anybatch._adapter import Adapter
+from anybatch._casts import DType
+from anybatch._containers import split
+from anybatch._diagnose.hazards import hazards
+from anybatch._dtypes import dtype_name
+from anybatch._errors import BatchError, field_name
+from anybatch._frameworks import to_host
+from anybatch._kept import copied
+from anybatch._kernel.python import Shape
+from anybatch._kinds import (
+    ABSENT,
+    ARRAY,
+    EMPTY,
+    GAP,
+    KEPT,
+    LIST,
+    MAPPING,
+    NONE,
+    NUMBER,
+    NUMERIC,
+    RECORD,
+    Rows,
+    TooDeep,
+    kind_of,
+)
+from anybatch._paths import MAX_DEPTH, Sites
+from anybatch._read import Nest, arrays_in, dtype_of, read, read_lists
+from anybatch._walk import _kind_of_sequence
+
+_SITES = Sites({}, {}, pad=False)
+_ROOT, _BELOW = _SITES.root, _SITES.at("field")
+
+
+class Sort(NamedTuple):
+    """All that decides how a value batches, except its sizes."""
+
+    kind: str
+    name: str  # of its type
+    dtype: str | None = None
+    rank: int | None = None
+    traits: Hashable = None  # the rest, which is only compared
+    uneven: bool = False  # a list whose items differ in shape
+    framework: Adapter | None = None
+    python: bool = False  # Python's numbers join by value, not by dtype
+
+
+class Sketch(NamedTuple):
+    """One value of a sample."""
+
+    sort: Sort
+    stand_in: Any  # a light value that the planner treats as it would the real one
+    shape: Shape = ()
+    size: int = 0  # the real elements
+    children: Mapping[Any, "Sketch"] = MappingProxyType({})
+
+
+NO_VALUE = Sketch(Sort(GAP, "absent"), ABSENT)
+
+
+class _Named:
+    """Stands in for an array with named axes."""
+
+    def __init__(self, array: NDArray[Any], dims: tuple[Any, ...]) -> None:
+        self.array, self.dims = array, dims
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray[Any]:
+        return self.array
+
+
+class _Unreadable:
+    """Stands in for a value that the planner refuses to read."""
+
+    def __init__(self, reason: str) -> None:
+        self.reason = reason
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray[Any]:
+        raise BatchError(self.reason)
+
+
+def sketch(value: Any, depth: int = 0) -> Sketch:
+    """Sketch a value and all in it. Raises `TooDeep` where no option could batch it."""
+    kind, name = kind_of(value), type(value).__name__
+    if kind is LIST:
+        kind = _kind_of_sequence(_BELOW if depth else _ROOT, value, kind)
+    if kind is NONE:
+        return Sketch(Sort(kind, "None"), None)
+    if kind is KEPT:
+        copied(value, depth)  # as the batch would, which finds cycles
+        return Sketch(Sort(kind, name), "")
+    if kind in NUMERIC:
+        return _numeric(value, kind, name)
+    if depth >= MAX_DEPTH:
+        raise TooDeep
+    children = {key: sketch(child, depth + 1) for key, child in split(value).items()}
+    if kind is MAPPING:
+        return Sketch(Sort(kind, name), {}, children=children)
+    if kind is RECORD:
+        cls: type = type(value)
+        return Sketch(Sort(kind, name, traits=cls), _bare_record(cls), children=children)
+    return _sequence(value, kind, name, children)
+
+
+def _sequence(value: Any, kind: str, name: str, children: dict[Any, Sketch]) -> Sketch:
+    items, listed = children.values(), isinstance(value, list)
+    sorts = frozenset(item.sort for item in items)
+    stand_in = (list if listed else tuple)(item.stand_in for item in items)
+    shape: Shape = (len(items),)
+    dtypes = set()
+    # A rule may make one array of such a list.
+    ranks = {sort.rank if sort.kind in (ARRAY, EMPTY) else None for sort in sorts}
+    if listed and len(ranks) == 1 and None not in ranks:
+        shape += tuple(map(max, zip(*(item.shape for item in items), strict=True)))
+        dtypes = {sort.dtype for sort in sorts}
+    dtype, traits = dtypes.pop() if len(dtypes) == 1 else None, sorts if listed else None
+    uneven = listed and len({item.shape for item in items}) > 1
+    sort = Sort(kind, name, dtype, len(shape), traits, uneven)
+    return Sketch(sort, stand_in, shape, sum(item.size for item in items), children)
+
+
+def _numeric(value: Any, kind: str, name: str) -> Sketch:
+    python = kind is NUMBER or isinstance(value, list)
+    try:
+        column = read_lists([value]) if type(value) is list else None
+        column = column or read(_BELOW, [value], [0], (type(value),))
+    except BatchError as error:
+        reason = headline(error).removeprefix("can't be batched: ")
+        return Sketch(Sort(kind, name, traits=_Unreadable), _Unreadable(reason))
+    source = column.sources[0] if type(column.sources) is list else column.sources[0, ...]
+    arrays = list(arrays_in(source))
+    on_host = [] if column.resident else [np.asarray(to_host(array)) for array in arrays]
+    risks = frozenset().union(*map(hazards, on_host))
+    dims = dims if isinstance(dims := getattr(value, "dims", None), tuple) else None
+    negative = python and any(a.dtype.kind == "i" and a.min(initial=0) < 0 for a in on_host)
+    uneven = type(source) is Nest and source.ragged
+    stand_in = value if python else _light(source, with_values=bool(risks))
+    if dims is not None:
+        stand_in = _Named(stand_in, dims)
+    dtypes = frozenset(map(_dtype_label, column.dtypes))
+    traits = (dtypes, risks, negative, bool(column.masked), dims)
+    shape, owner = column.largest, column.owners[0] if column.owners else None
+    sort = Sort(kind, name, _dtype_label(column.dtype), len(shape), traits, uneven, owner, python)
+    return Sketch(sort, stand_in, shape, sum(math.prod(array.shape) for array in arrays))
+
+
+def headline(error: BatchError) -> str:
+    """Return what an error says of its field, without the field's name."""
+    return str(error).partition("\n")[0].removeprefix(field_name(error.path or "")).strip()
+
+
+def _light(source: Any, with_values: bool) -> Any:
+    if type(source) is Nest:
+        return Rows(_light(item, with_values) for item in source)
+    if with_values:
+        return to_host(source).copy()
+    shape = tuple(source.shape)
+    blank = _blank(shape, dtype_of(source))
+    masked = isinstance(source, np.ma.MaskedArray)
+    return np.ma.array(blank, mask=np.broadcast_to(True, shape)) if masked else blank
+
+
+@lru_cache(maxsize=128)
+def _blank(shape: Shape, dtype: DType) -> NDArray[Any]:
+    return np.broadcast_to(np.zeros((), dtype), shape)
+
+
+@lru_cache(maxsize=128)
+def _dtype_label(dtype: DType) -> str:
+    return {"U": "str", "S": "bytes"}.get(dtype.kind) or dtype_name(dtype)  # of any width
+
+
+@lru_cache(maxsize=128)
+def _bare_record(cls: type) -> Any:
+    """Return a record without fields, of a class that stands for `cls` alone."""
+    return type(cls.__name__, (tuple,), {"_fields": ()})()

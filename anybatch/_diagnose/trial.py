@@ -1,0 +1,94 @@
+"""Running the real planner on one field's witnesses, short of allocating a batch."""
+
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import combinations
+from typing import Any, NamedTuple
+
+from anybatch._adapter import Adapter
+from anybatch._batcher import Batcher
+from anybatch._checks import check_values
+from anybatch._diagnose.census import Census, Tally
+from anybatch._diagnose.sketch import Sort, headline
+from anybatch._errors import BatchError
+from anybatch._frameworks import resolve
+from anybatch._kinds import ABSENT
+from anybatch._options import Options
+from anybatch._plan import plan
+from anybatch._rules import Pad
+from anybatch._tree import Frame
+from anybatch._walk import Walk
+
+_KEY = "field"
+Witness = tuple[Sort, Any]
+
+
+class Objection(NamedTuple):
+    """An error of the planner that padding doesn't settle."""
+
+    text: str
+    blamed: set[Sort]
+    missing: bool  # it is the absence of the field that the planner objects to
+
+
+def common_target(census: Census) -> str | None:
+    """Return the `to` that samples of several frameworks need. Never JAX, which would round."""
+    if len(census.frameworks) < 2:
+        return None
+    return "torch" if "torch" in census.frameworks else "numpy"
+
+
+def judge(census: Census, tally: Tally, sorts: Iterable[Sort]) -> Pad | Objection | None:
+    """Return the padding, if any, with which these values batch in any company, or why not."""
+    to = common_target(census)
+    targets = [resolve(to)] if to else [resolve("numpy"), *census.frameworks.values()]
+    sorts = sorted(sorts, key=lambda sort: -tally.sorts[sort].samples.count)
+    witnesses = [(sort, value) for sort in sorts for value in tally.sorts[sort].witnesses]
+    path = "" if tally.is_root else _KEY
+    tried: list[Pad | None] = [None]
+    while failed := _first_error(witnesses, path, tried[-1], targets):
+        error, batch = failed
+        fixes = [fix.options for fix in error._fixes]
+        rules = [fix.get("rules", {}).get(path) for fix in fixes]
+        # A dtype may round, and a mask adds a key that may not fit in.
+        pads = [rule for rule in rules if type(rule) is Pad and rule == Pad(axes=rule.axes)]
+        if not pads or pads[0] in tried:
+            blamed = {batch[position][0] for position in error.samples}
+            return Objection(headline(error), blamed, any("missing" in fix for fix in fixes))
+        tried.append(pads[0])
+    return tried[-1]
+
+
+def _first_error(
+    witnesses: list[Witness], path: str, rule: Pad | None, targets: list[Adapter]
+) -> tuple[BatchError, Sequence[Witness]] | None:
+    options = Batcher(rules={path: rule} if rule else None, max_bytes=sys.maxsize)._options
+    for batch in _batches(witnesses):
+        samples = [value for _, value in batch]
+        if path:
+            samples = [{} if value is ABSENT else {path: value} for value in samples]
+        try:
+            for target in targets:
+                _rehearse(samples, options, target)
+        except BatchError as error:
+            if error.path == path:  # the fields below have trials of their own
+                return error, batch
+    return None
+
+
+def _batches(witnesses: list[Witness]) -> Iterator[Sequence[Witness]]:
+    # The planner blames the minority, so the commonest sort is given a majority.
+    if len(witnesses) > 1:
+        yield witnesses[:1] * len(witnesses) + witnesses
+    yield from combinations(witnesses, 1)
+    # A part may fail where the whole doesn't: uint64 and int64 meet in float64 beside a float.
+    for common, rare in combinations(witnesses, 2):
+        yield common, common, rare
+
+
+def _rehearse(samples: list[Any], options: Options, target: Adapter) -> None:
+    walk = Walk(options.sites, Frame(range(len(samples)), len(samples)), samples, None)
+    plan(walk, options, target)
+    for leaf in walk.leaves:
+        if leaf.cast.risky:
+            check_values(leaf, target)
