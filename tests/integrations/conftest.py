@@ -29,7 +29,7 @@ def local_ray():
         try:
             ray.init(
                 address="local",
-                num_cpus=2,
+                num_cpus=1,
                 num_gpus=0,
                 resources={"TPU": 0},  # detecting a TPU leads to a metadata address too
                 object_store_memory=100 * 2**20,
