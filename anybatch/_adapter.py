@@ -58,8 +58,8 @@ class Adapter(ABC):
     def exports(self, arrays: list[Any]) -> bool:
         """Tell whether these arrays' raw memory, as DLPack shows it, holds just their values.
 
-        They are all of one class, and not complex. If so, the C kernel reads them directly, with
-        no call to `on_host` or `to_host`.
+        They are all of one class. If so, the C kernel may read them directly, with no call to
+        `on_host` or `to_host`.
         """
         return False
 

@@ -21,7 +21,10 @@ def fill_host(out: NDArray[Any], leaf: Leaf, target: Adapter) -> None:
     elif axis is None:
         shapes, corners = placement.shapes, placement.corners()
         if placement.rows is not None:
-            by_row = dict(zip(placement.rows, sources, strict=True))
+            values = (
+                sources if type(sources) is list else [sources[i, ...] for i in range(len(sources))]
+            )
+            by_row = dict(zip(placement.rows, values, strict=True))
             sources = [by_row.get(row) for row in range(placement.count)]
             shapes = placement.by_row(shapes)
             corners = None if corners is None else placement.by_row(corners)

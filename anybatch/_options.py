@@ -41,11 +41,11 @@ class Options:
         self.pad, self.skip_none, self.return_layout = pad, skip_none, return_layout
         self.rules = _mapping("rules", rules)
         self.dtypes = _dtypes(_mapping("dtypes", dtypes))
-        self.missing = missing if isinstance(missing, str) else _mapping("missing", missing)
+        self.missing = dict(missing) if isinstance(missing, Mapping) else missing
         self.rows = None if rows is None else whole_number("rows", rows, 1)
         self.row_mask = row_mask
         self.max_bytes = None if max_bytes is None else whole_number("max_bytes", max_bytes, 0)
-        modes = {"**": self.missing} if isinstance(self.missing, str) else self.missing
+        modes = self.missing if isinstance(self.missing, dict) else {"**": self.missing}
         for mode in modes.values():
             one_of("missing", mode, ("error", "keep", "fill"))
         for pattern, rule in self.rules.items():

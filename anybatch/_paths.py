@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 MAX_DEPTH = 64
 _STACK, _PAD = Stack(), Pad()
-_MOST_CACHED = 4096  # key sets remembered; samples may bring new keys for ever
+_MOST_CACHED = 1024  # key sets remembered; samples may bring new keys for ever
 
 
 class Patterns(Generic[T]):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import zip_longest
 from typing import Any
@@ -70,6 +70,15 @@ def read_dense(array: NDArray[Any], owners: tuple[Adapter, ...] = ()) -> Column:
     return Column(array, join(dtypes), dtypes, shape, shape, shapes, owners)  # type: ignore[arg-type]
 
 
+def with_axes(column: Column, axes: tuple[int, ...]) -> Column:
+    """Give a column in which every value is `[]`, and so has no rank yet, one that has these axes."""
+    if any(column.largest):
+        return column
+    rank = max(len(column.largest), *(axis + 1 if axis >= 0 else -axis for axis in axes))
+    empty = np.empty((len(column.shapes), *[0] * rank), column.dtype)
+    return replace(read_dense(empty), dtypes=())
+
+
 def arrays_in(source: Any) -> Iterator[Any]:
     if isinstance(source, Nest):
         for item in source:
@@ -121,8 +130,7 @@ def _numpy_numbers(values: list[Any]) -> Column | None:
 
 def _exported(values: list[Any]) -> Column | None:
     owner = owner_of(values[0])
-    column = _described(values, (owner,)) if owner and owner.exports(values) else None
-    return None if column is None or column.dtype.kind == "c" else column
+    return _described(values, (owner,)) if owner and owner.exports(values) else None
 
 
 class _Reader:
@@ -130,6 +138,8 @@ class _Reader:
 
     def __init__(self, site: Site, at: Sequence[int]) -> None:
         self.site, self.at = site, at
+        rule = site.rule
+        self.axes = as_tuple(rule.axis if type(rule) is Concat else getattr(rule, "axes", 0) or 0)
         self.position = 0
         self.dtypes: list[tuple[int, DType]] = []
         self.numbers: list[tuple[DType, NDArray[Any]]] = []
@@ -150,7 +160,7 @@ class _Reader:
             if _is_empty(source) and not source.ragged:
                 sources[index] = np.empty(shapes[index], dtype)
         table = np.array(shapes, np.int64).reshape(len(shapes), len(shapes[0]))
-        return Column(
+        column = Column(
             sources,
             dtype,
             tuple({*(dtype for _, dtype in self.dtypes), *(a.dtype for _, a in self.numbers)}),
@@ -162,6 +172,7 @@ class _Reader:
             masked=self.masked,
             resident=self.owned if self.resident else (),
         )
+        return column if column.dtypes else with_axes(column, self.axes)
 
     def _source(self, value: Any) -> Any:
         if isinstance(value, list | tuple):
@@ -204,7 +215,7 @@ class _Reader:
         if kind.kind in "uO":  # an int beyond int64
             kind = INT64
         if array.dtype.kind == "O":
-            requested = self.site.rule.dtype if hasattr(self.site.rule, "dtype") else None
+            requested = self.site.rule.dtype
             rounds = requested is not None and number_kind(requested) in ("f", "c")
             if number.bit_length() > 1023 or not (rounds or float(number) == number):
                 digits = int(math.log10(abs(number))) + 1
@@ -235,8 +246,6 @@ class _Reader:
         """Return all the shapes. An empty list takes what it lacks from the other values."""
         shapes = [tuple(source.shape) for source in sources]
         known = {shape for shape, s in zip(shapes, sources, strict=True) if not _is_empty(s)}
-        rule = self.site.rule
-        axes = as_tuple(rule.axis if type(rule) is Concat else getattr(rule, "axes", None) or 0)
         rank = max(map(len, shapes))
         if any(len(shape) != rank for shape in known):
             groups = grouped((f"rank {len(shape)}" for shape in shapes), self.at)
@@ -246,10 +255,8 @@ class _Reader:
             raise fault(
                 ShapeError, path, "differs in rank", groups=groups, advice=advice, fixes=fixes
             )
-        if not known:
-            rank = max(rank, *(axis + 1 if axis >= 0 else -axis for axis in axes))
         largest = tuple(map(max, zip(*known, strict=True))) if known else (0,) * rank
-        vacant = min(axis % rank for axis in axes) if rank else 0
+        vacant = min(axis % rank for axis in self.axes) if rank else 0
         for index, source in enumerate(sources):
             if _is_empty(source) and source:
                 shapes[index] += largest[len(source.shape) :]

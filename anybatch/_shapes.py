@@ -9,7 +9,7 @@ from anybatch._casts import number_kind
 from anybatch._errors import BatchError, DTypeError, Fix, ShapeError, fault, grouped
 from anybatch._mismatches import CHOOSE
 from anybatch._placement import Placement
-from anybatch._read import Nest, keep_fix, outline_of
+from anybatch._read import Nest, keep_fix, outline_of, with_axes
 from anybatch._rules import Concat, Pad, Stack, as_tuple
 from anybatch._tree import Frame, Leaf
 from anybatch._walk import Walk
@@ -66,6 +66,8 @@ def join_likes(walk: Walk) -> dict[Leaf, Group]:
             raise fault(ShapeError, follower.site.path, f"is like {site.path!r}, which is no array")
         for leaf in members:
             axes = shared if leaf.rule.axes is None and leaf is not leader else leaf.rule.axes
+            if not leaf.column.dtypes and axes is not None:
+                leaf.column = with_axes(leaf.column, as_tuple(axes))
             sizes = [leaf.column.largest[axis] for axis in _resolve(leaf, axes)]
             needed = needs.setdefault(site.path, sizes)
             if len(sizes) != len(needed):
