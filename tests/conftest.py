@@ -8,14 +8,32 @@ os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
+pytest.register_assert_rewrite("tests.support")
+
 quick = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", derandomize=True, max_examples=100, **quick)
 settings.register_profile("thorough", max_examples=3000, **quick)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 
-@pytest.fixture(params=["numpy", "torch", "jax"])
+@pytest.fixture(scope="session", params=["numpy", "torch", "jax"])
 def to(request):
     """Each target. tests/integrations fails where a framework is missing, so these may skip."""
     pytest.importorskip(request.param)
     return request.param
+
+
+@pytest.fixture(params=["here", "in a worker"])
+def collate(request, to):
+    """`batch`, for each target, in this process and in a real DataLoader's worker."""
+    from anybatch import Batcher
+    from tests.support import loader
+
+    def call(samples, **options):
+        batcher = Batcher(to=to, **options)
+        if request.param == "here":
+            return batcher(samples)
+        (made,) = loader(samples, batcher)
+        return made
+
+    return call

@@ -1,0 +1,108 @@
+"""`Layout` and `unbatch`."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+import anybatch as ab
+from tests.support import Example, assert_same, check
+
+SAMPLES = [
+    {"p": [1, 2, 3, 4, 5], "c": np.ones((2, 1), "f4"), "meta": {"n": 1}},
+    {"p": [6], "c": np.ones((2, 3), "f4"), "meta": None},
+]
+RULES = {"p": ab.Pad(size=4, truncate="left", side="center"), "c": ab.Concat(-1)}
+OPTIONS = {"rules": RULES, "missing": "fill", "rows": 3, "return_layout": True}
+
+
+def test_what_a_layout_tells(collate, to):
+    _, layout = collate(SAMPLES, **OPTIONS)
+    assert len(layout) == 2
+    check(layout.shapes("p"), [[4], [1], [0]], to)
+    check(layout.starts("p"), [[0], [1], [0]], to)
+    check(layout.mask("p"), [[1, 1, 1, 1], [0, 1, 0, 0], [0, 0, 0, 0]], to, bool)
+    check(layout.offsets("c"), [0, 1, 4, 4], to)
+    check(layout.starts("c"), [[0, 0], [0, 1], [0, 4]], to)
+    check(layout.present("meta.n"), [True, False, False], to)
+    check(layout.row_mask(), [True, True, False], to)
+
+
+def test_crop():
+    made, layout = ab.batch(SAMPLES, **OPTIONS)
+    logits = made["p"][..., None] * [1, 10]
+    assert [part[:, 1].tolist() for part in layout.crop(logits, like="p")] == [
+        [20, 30, 40, 50],
+        [60],
+    ]
+    assert [part.tolist() for part in layout.crop(np.arange(4), like="c")] == [[0], [1, 2, 3]]
+
+
+@pytest.mark.parametrize(
+    ("code", "text"),
+    [
+        ("layout.mask('pp')", "nearest path is 'p'"),
+        ("layout.mask('c')", "has offsets"),
+        ("layout.offsets('p')", "has a mask"),
+        ("layout.shapes('meta')", "not an array"),
+        ("layout.crop(np.ones((3, 5)), like='p')", r"\(3, 4\), so \(3, 5\)"),
+        ("layout.crop(np.ones((2, 4)), like='p')", "can't be cut"),
+        ("layout.crop([1], like='p')", "takes an array"),
+        ("ab.unbatch({**made, 'p': made['p'][:, 1:]}, layout)", "layout.crop"),
+        ("ab.unbatch((made,), layout)", "unlike in the layout"),
+        ("ab.unbatch(made, 5)", "must be a Layout"),
+        ("ab.unbatch(made)", "return_layout"),
+        ("ab.Layout()", "return_layout"),
+    ],
+)
+def test_misuse(code, text):
+    made, layout = ab.batch(SAMPLES, **OPTIONS)
+    with pytest.raises(ab.BatchError, match=text):
+        eval(code, {"ab": ab, "np": np, "made": made, "layout": layout})
+
+
+def test_crop_needs_axes_where_all_of_several_were_padded():
+    made, layout = ab.batch([np.ones((1, 2)), np.ones((2, 3))], pad=True, return_layout=True)
+    with pytest.raises(ab.BatchError, match="axes="):
+        layout.crop(made, like="")
+    assert [part.shape for part in layout.crop(made, like="", axes=-1)] == [(2, 2), (2, 3)]
+
+
+def test_a_layout_holds_sizes_not_data():
+    samples = [{"image": np.ones((500, 500 - n)), "ids": list(range(5000 - n))} for n in range(8)]
+    _, layout = ab.batch(samples, rules={"*": ab.Pad(mask=True)}, return_layout=True)
+    assert len(pickle.dumps(layout)) < 2000
+
+
+def test_what_was_asked_for_by_name_does_not_come_back():
+    rules = {"cut": ab.Pad(size=1, truncate="left"), "gone": ab.Drop(), "sum": sum}
+    samples = [None, {"cut": [1, 2], "gone": 1, "sum": 1}]
+    made = ab.batch(samples, rules=rules, skip_none=True, row_mask="real", return_layout=True)
+    assert ab.unbatch(*made) == [{"cut": [2]}]
+
+
+def test_a_batch_that_was_edited():
+    samples = [{"x": np.uint8([1]), "name": "a"}, {"x": np.float32([2, 4]), "name": "b"}]
+    made, layout = ab.batch(samples, pad=True, rows=3, return_layout=True)
+    made["x"] /= 2
+    made["score"] = np.array([7, 8, 9])
+    del made["name"]
+    expected = [{"x": np.float32(x), "score": np.array(n)} for x, n in (([0.5], 7), ([1, 2], 8))]
+    assert_same(ab.unbatch(made, layout), expected)
+
+
+def test_without_a_layout_the_first_axis_is_split(to):
+    def sample(n):
+        crops = [np.full(3, n, "f4"), np.full(1, n, "f4")]
+        return {
+            "e": Example(np.float32([n]), str(n)),
+            "crops": crops,
+            "steps": [{"n": n}],
+            "no": None,
+        }
+
+    for count in (1, 2, 3):
+        samples = [sample(n) for n in range(count)]
+        assert_same(ab.unbatch(ab.batch(samples, to=to)), samples)
+    assert ab.unbatch(ab.batch(["a", "b"])) == ["a", "b"]
+    assert ab.unbatch(ab.batch([["a", "x"], ["b", "y"], ["c", "z"]]))[2] == ["c", "z"]
