@@ -10,6 +10,7 @@ from anybatch._layout import layout_of
 from anybatch._options import Options
 from anybatch._plan import choose_target, plan
 from anybatch._pool import Pool
+from anybatch._recipe import Recipe, recipe_of
 from anybatch._rules import Rule
 from anybatch._tables import read_table
 from anybatch._tree import Frame
@@ -17,6 +18,8 @@ from anybatch._walk import Walk
 from anybatch._workers import output_for
 
 _FORMAT = 1
+_WORKING_STATE = ("_options", "_pool", "_recipe", "_calls_to_recipe")
+_CALLS_BETWEEN_RECIPES = 8  # so that data which seldom repeats pays little for the attempts
 
 
 class Batcher:
@@ -69,10 +72,17 @@ class Batcher:
             return_layout=return_layout,
         )
         self._pool = Pool()
+        self._recipe: Recipe | None = None
+        self._calls_to_recipe = 1  # one that is called just once needs none
 
     def __call__(self, samples: Iterable[Any]) -> Any:
         """Turn samples into one batch."""
         values = list(samples) if type(samples) is list else _as_list(samples)
+        if recipe := self._recipe:
+            output = output_for(recipe.target, self._options.dtypes, self._pool)
+            if (made := recipe.follow(values, output)) is not None:
+                return made
+            self._recipe = None
         if self._options.skip_none and values:
             positions = [position for position, value in enumerate(values) if value is not None]
             if not positions:
@@ -93,9 +103,7 @@ class Batcher:
         return f"Batcher({', '.join(f'{k}={v!r}' for k, v in given if v != defaults[k])})"
 
     def __getstate__(self) -> dict[str, Any]:
-        own = {
-            k: v for k, v in vars(self).items() if k not in ("_options", "_pool")
-        }  # a subclass's
+        own = {k: v for k, v in vars(self).items() if k not in _WORKING_STATE}  # a subclass's
         return {"format": _FORMAT, "options": self._options.arguments(), "attributes": own}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -116,6 +124,9 @@ class Batcher:
         walk = Walk(options.sites, frame, values, options.row_mask)
         target = options.to or choose_target(walk.leaves)
         plan(walk, options, target)
+        self._calls_to_recipe -= 1
+        if self._calls_to_recipe < 0 and not options.return_layout:
+            self._recipe, self._calls_to_recipe = recipe_of(walk, target), _CALLS_BETWEEN_RECIPES
         output = output_for(target, options.dtypes, self._pool)
         for leaf in walk.leaves:
             if leaf.column.resident:

@@ -73,6 +73,8 @@ class Placement:
 
     def by_row(self, table: NDArray[Any]) -> NDArray[Any]:
         """Spread one entry per value over the batch's rows, with zeros for filler."""
+        if len(table) == self.count:
+            return table.copy()
         spread = np.zeros((self.count, *table.shape[1:]), table.dtype)
         spread[self.rows or slice(len(table))] = table
         return spread

@@ -76,7 +76,7 @@ class Pool:
             return None
         self._lent_now += 1
         self._most_lent = max(self._most_lent, self._lent_now)
-        return np.asarray(_Lease(self, block, size)).view(dtype).reshape(shape)
+        return np.ndarray(shape, dtype, np.asarray(_Lease(self, block, size)))
 
     def make(self, size: int) -> Block | None:
         return _Private(size)

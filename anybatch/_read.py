@@ -71,7 +71,7 @@ def read_dense(array: NDArray[Any], owners: tuple[Adapter, ...] = ()) -> Column:
 
 
 def with_axes(column: Column, axes: tuple[int, ...]) -> Column:
-    """Give a column in which every value is `[]`, and so has no rank yet, one that has these axes."""
+    """Give a column in which every value is `[]` a rank that has these axes."""
     if any(column.largest):
         return column
     rank = max(len(column.largest), *(axis + 1 if axis >= 0 else -axis for axis in axes))

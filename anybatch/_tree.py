@@ -68,8 +68,8 @@ class Dropped(Node):
 class Added(Node):
     """A key that a rule or `row_mask` adds."""
 
-    def __init__(self, what: str, name: bool | str) -> None:
-        self.what, self.name = what, name
+    def __init__(self, owner: Site, what: str, name: bool | str) -> None:
+        self.owner, self.what, self.name = owner, what, name
 
 
 class Leaf(Node):

@@ -49,7 +49,7 @@ class Walk:
         self.leaves: list[Leaf] = []
         self.nodes: dict[str, Node] = {}
         self.unexplored: list[str] = []  # paths that may have children in another batch
-        self.row_mask = Added("row_mask", row_mask) if row_mask else None
+        self.row_mask = Added(sites.root, "row_mask", row_mask) if row_mask else None
         self.root = self.nodes[""] = self._visit(sites.root, values, frame.positions)
         if self.root.added or self.row_mask:
             self._add_to_root()
@@ -146,7 +146,7 @@ class Walk:
     def _leaf(self, site: Site, values: Any, at: Positions, column: Column) -> Leaf:
         leaf = Leaf(site, values, at, column)
         if site.added and leaf.rule is site.rule:
-            leaf.added = [Added(*added) for added in site.added]
+            leaf.added = [Added(site, *added) for added in site.added]
         self.leaves.append(leaf)
         return leaf
 
@@ -157,7 +157,7 @@ class Walk:
         if unexplored:
             self.unexplored.append(site.path)
             if adds and site.matched:
-                node.added = [Added(*added) for added in site.added]
+                node.added = [Added(site, *added) for added in site.added]
         return node
 
     def _whole(self, site: Site, values: list[Any], at: Positions) -> Node:
@@ -240,18 +240,18 @@ class Walk:
             branch.children[key] = node
             for added in node.added:
                 name = f"{key}_{added.what}" if added.name is True else added.name
-                self._add(branch, added, name, self.sites.child(branch.site, key), fields)
+                self._add(branch, added, name, fields)
 
-    def _add(self, branch: Branch, added: Added, name: Any, owner: Site, fields: Any) -> None:
+    def _add(self, branch: Branch, added: Added, name: Any, fields: Any) -> None:
         cls = branch.container[0]
         if cls in (tuple, list):
             name = f"added {len(branch.children)}"
         elif is_record(cls):
-            raise mismatch.no_room(owner, added.what, cls)
+            raise mismatch.no_room(added.owner, added.what, cls)
         elif name in fields or name in branch.children:
             field = self.sites.child(branch.site, name).path
             theirs = name in fields and type(fields[name]) is not Added
-            raise mismatch.name_in_use(owner, added.what, name, field if theirs else None)
+            raise mismatch.name_in_use(added.owner, added.what, name, field if theirs else None)
         branch.children[name] = added
 
     def _add_to_root(self) -> None:
@@ -261,7 +261,7 @@ class Walk:
             root.bare = True
             self._arrange(root)
         if self.row_mask:
-            self._add(root, self.row_mask, self.row_mask.name, site, root.children)
+            self._add(root, self.row_mask, self.row_mask.name, root.children)
         self.root = root
 
 

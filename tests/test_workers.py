@@ -163,7 +163,8 @@ def test_kept_batches_hold_no_descriptor(count, size):
 @linux
 def test_shared_memory_is_recycled():
     before, seen = segments(), set()
-    for made in loader(Numbered(200, LARGE), ab.Batcher(), batch_size=2):
+    for step, made in enumerate(loader(Numbered(200, LARGE), ab.Batcher(), batch_size=2)):
+        assert_numbered(made, step, "numpy", LARGE)
         seen |= segments() - before
     del made
     assert 2 <= len(seen) <= 16 and segments() <= before

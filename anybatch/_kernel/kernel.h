@@ -46,6 +46,7 @@ PyObject *try_read_numbers(PyObject *const *args);
 PyObject *try_describe(PyObject *const *args);
 PyObject *try_value_range(PyObject *const *args);
 PyObject *try_stack(PyObject *const *args);
+PyObject *try_stack_alike(PyObject *const *args);
 PyObject *try_concatenate(PyObject *const *args);
 PyObject *try_mark(PyObject *const *args);
 

@@ -23,6 +23,7 @@ static PyObject *hand_over(const char *name, PyObject *const *args, Py_ssize_t c
     X(describe, 1, "arrays")                          \
     X(value_range, 1, "arrays")                       \
     X(stack, 5, "out, sources, shapes, starts, fill") \
+    X(stack_alike, 2, "out, sources")                 \
     X(concatenate, 3, "out, sources, axis")           \
     X(mark, 3, "out, shapes, starts")
 

@@ -1,4 +1,4 @@
-/* Placing sources in an output: `stack`, `concatenate` and `mark`. */
+/* Placing sources in an output: `stack`, `stack_alike`, `concatenate` and `mark`. */
 #include "kernel.h"
 
 /* An output this large won't be in the cache when it is next read. */
@@ -201,6 +201,31 @@ PyObject *try_stack(PyObject *const *args)
                              read_table(args[3], rows, rank, &starts) &&
                              (listed ? stack_list(&job, sources, rows, shapes, starts)
                                      : stack_array(&job, sources, rows, shapes, starts, whole)));
+}
+
+PyObject *try_stack_alike(PyObject *const *args)
+{
+    PyObject *sources = args[1];
+    Job job;
+    if (!PyList_CheckExact(sources) || !begin_job(&job, args[0], PyList_GET_SIZE(sources)))
+        return NULL;
+    const View *out = &job.out;
+    Table starts;
+    read_table(Py_None, 0, 0, &starts);
+    bool fine = true, alike = PyList_GET_SIZE(sources) == out->shape[0];
+    for (npy_intp row = 0; fine && alike && row < out->shape[0]; row++) {
+        PyObject *source = hold_item(sources, row, out->shape[0]);
+        View view;
+        fine = source && view_array(source, &view);
+        alike = fine && view.rank == out->rank - 1 &&
+                PyArray_CompareLists(view.shape, out->shape + 1, view.rank) &&
+                PyDataType_ISNUMBER(view.dtype) && same_dtype(view.dtype, out->dtype);
+        if (alike)
+            fine = place(&job, source, &view, out->data + row * out->strides[0], &starts, 0);
+        Py_XDECREF(source);
+    }
+    Py_XDECREF(end_job(&job, fine && alike));
+    return fine ? PyBool_FromLong(alike) : NULL;
 }
 
 static bool join(Job *job, PyObject *sources, Py_ssize_t count, int axis)

@@ -119,6 +119,21 @@ def stack(
     _normalize(out)
 
 
+def stack_alike(out: NDArray[Any], sources: list[Any], /) -> bool:
+    """Do as `describe` and `stack` in one pass, if the sources are just like the rows of `out`.
+
+    That is: as many, of their shape, and of their dtype, which is one of NumPy's own for numbers.
+    If not, the result is false and `out` holds anything.
+    """
+    found, row = describe(sources), out.shape[1:]
+    if found is None or len(sources) != len(out) or found[:3] != ((out.dtype,), row, row):
+        return not (sources or len(out))
+    if out.dtype.char not in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]:
+        return False
+    stack(out, sources, found[3], None, None)
+    return True
+
+
 def concatenate(out: NDArray[Any], sources: list[Any], axis: int, /) -> None:
     """Cast the sources into `out`, end to end along `axis`. Casts are not checked."""
     views = [s if type(s) is np.ndarray else _view(s) for s in sources]
