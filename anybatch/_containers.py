@@ -48,7 +48,8 @@ def is_record(cls: type) -> bool:
         return True
     if issubclass(cls, tuple):
         return hasattr(cls, "_fields")
-    if issubclass(cls, Mapping):
+    # zarr's arrays are dataclasses.
+    if issubclass(cls, Mapping) or all(hasattr(cls, n) for n in ("__array__", "shape", "dtype")):
         return False
     return dataclasses.is_dataclass(cls) or hasattr(cls, "__attrs_attrs__")
 

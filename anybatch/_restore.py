@@ -19,16 +19,15 @@ from anybatch._record import Record, expand
 def restore(array: Any, record: Record, target: Adapter) -> list[Any]:
     """Return one value for each sample that had the field."""
     placement = Placement(**record["placement"])
-    if (shape := getattr(array, "shape", None)) is None or tuple(shape) != placement.shape:
+    owner = owner_of(array)
+    whole = owner.to_host(array) if owner and owner.on_host(array) else array
+    if (shape := getattr(whole, "shape", None)) is None or tuple(shape) != placement.shape:
         found = type(array).__name__ if shape is None else tuple(shape)
         advice = "To cut a model's output to the samples' sizes, use layout.crop."
         problem = f"is {found}, but the layout has {placement.shape}"
         raise fault(ShapeError, record["path"], problem, advice=advice)
-    owner = owner_of(array)
     if owner and owner.name == target.name:
-        owner = target.unsharded() if not target.shards else owner
-    on_host = owner is None or owner.on_host(array)
-    whole = np.asarray(to_host(array)) if on_host else array
+        owner = target.unsharded()
     restorer, values = _Restorer(placement, owner), []
     forms, shapes = expand(record["forms"]), placement.shapes.tolist()
     for index, (home, form) in enumerate(zip(placement.homes(), forms, strict=True)):
