@@ -108,7 +108,7 @@ def _shortcut(types: tuple[type, ...]) -> Callable[[list[Any]], Column | None]:
         return _python_numbers
     if len(types) == 1 and issubclass(types[0], np.generic):
         return _numpy_numbers
-    return _exported if len(types) == 1 and accelerated else lambda values: None
+    return _one_framework if len(types) == 1 else lambda values: None
 
 
 def _described(arrays: list[Any], owners: tuple[Adapter, ...] = ()) -> Column | None:
@@ -128,9 +128,16 @@ def _numpy_numbers(values: list[Any]) -> Column | None:
     return read_dense(np.array(values, dtype)) if number_kind(dtype) else None
 
 
-def _exported(values: list[Any]) -> Column | None:
-    owner = owner_of(values[0])
-    return _described(values, (owner,)) if owner and owner.exports(values) else None
+def _one_framework(values: list[Any]) -> Column | None:
+    if (owner := owner_of(values[0])) is None:
+        return None
+    if accelerated and owner.exports(values) and (column := _described(values, (owner,))):
+        return column
+    try:
+        views = list(map(owner.to_host, values)) if all(map(owner.on_host, values)) else None
+    except Exception:  # the closer look meets it again, and names the sample
+        return None
+    return _described(views, (owner,)) if views else None
 
 
 class _Reader:
