@@ -11,9 +11,7 @@ from numpy.typing import NDArray
 from anybatch._casts import DType, assign, family, first_changed, may_change, number_kind
 from anybatch._errors import BatchError
 
-BOOL, INT64, UINT64, FLOAT64, COMPLEX128 = map(
-    np.dtype, ("bool", "int64", "uint64", "float64", "complex128")
-)
+BOOL, INT64, FLOAT64, COMPLEX128 = map(np.dtype, ("bool", "int64", "float64", "complex128"))
 _STANDARD = tuple(np.dtype(code) for code in "?BbHhIiQqefdFD")
 _EXTENSION_PREFIXES = ("bfloat16", "float8_", "float6_", "float4_", "complex32", "bcomplex32")
 

@@ -11,7 +11,7 @@ import numpy as np
 from anybatch._containers import is_record, on_register
 from anybatch._frameworks import owner_of
 from anybatch._kernel import kernel
-from anybatch._paths import MAX_DEPTH
+from anybatch._paths import MAX_DEPTH, Site
 
 GAP = "absent"
 NONE = "None"
@@ -109,6 +109,22 @@ def leaf_kinds(items: Any, depth: int) -> set[str]:
             if kind_of(item) in (LIST, TUPLE):
                 kinds |= leaf_kinds(item, depth + 1)
     return kinds
+
+
+def kind_of_sequence(site: Site, items: Any, kind: str) -> str:
+    """Tell whether a list or tuple is one array, a container, or kept."""
+    matched = site.matched and site.depth > 0
+    if kind is TUPLE:
+        return ARRAY if matched and leaf_kinds(items, site.depth) <= NUMBERS else TUPLE
+    leaves = leaf_kinds(items, site.depth)
+    if not leaves:
+        return EMPTY
+    if matched and leaves <= NUMERIC:
+        return ARRAY
+    direct = item_kinds(items)
+    if leaves <= NUMBERS and (site.depth or direct <= NUMBERS or direct.isdisjoint(NUMBERS)):
+        return ARRAY
+    return LIST if ARRAY in direct or not site.depth else KEPT
 
 
 on_register += [kind_of_type.cache_clear, sole_kind.cache_clear]

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from anybatch._adapter import Adapter
+from anybatch._arguments import whole_number
 from anybatch._errors import BatchError, ShapeError, StructureError, fault
 from anybatch._frameworks import resolve
 from anybatch._options import Options
 from anybatch._paths import nearest
 from anybatch._placement import Placement
 from anybatch._record import Record, record_of
-from anybatch._rules import whole_number
 from anybatch._walk import Walk
 from anybatch._workers import output_for
 

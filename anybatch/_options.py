@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
+from anybatch._arguments import dtype_option, one_of, whole_number
 from anybatch._casts import family
 from anybatch._errors import BatchError
 from anybatch._frameworks import resolve
 from anybatch._paths import Sites
-from anybatch._rules import Concat, Drop, Keep, Pad, Stack, dtype_option, one_of, whole_number
+from anybatch._rules import Concat, Drop, Keep, Pad, Stack
 
 _RULES = (Stack, Pad, Concat, Keep, Drop)
 

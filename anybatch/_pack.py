@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from anybatch._arguments import whole_number
 from anybatch._casts import DType, assign, first_changed
 from anybatch._dtypes import as_filler, dtype_name, join
 from anybatch._errors import (
@@ -25,7 +26,7 @@ from anybatch._foreign import to_numpy
 from anybatch._frameworks import owner_of
 from anybatch._kernel import kernel
 from anybatch._kinds import ARRAY, LIST, NUMBERS, NUMERIC, TUPLE, TooDeep, kind_of, leaf_kinds
-from anybatch._rules import Pad, whole_number
+from anybatch._rules import Pad
 
 Array = NDArray[Any]
 

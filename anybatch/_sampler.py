@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from anybatch._arguments import one_of, whole_number
 from anybatch._errors import BatchError, ShapeError, shorten, spans
-from anybatch._rules import one_of, whole_number
 from anybatch._schedule import Epoch, Schedule
 
 # A state counts batches, so a new version is due whenever `Schedule` would make other batches.

@@ -15,21 +15,18 @@ from anybatch._kept import copied
 from anybatch._kernel import kernel
 from anybatch._kinds import (
     ABSENT,
-    ARRAY,
     EMPTY,
     GAP,
     KEPT,
     LIST,
     MAPPING,
     NONE,
-    NUMBERS,
     NUMERIC,
     RECORD,
     TUPLE,
     TooDeep,
-    item_kinds,
     kind_of,
-    leaf_kinds,
+    kind_of_sequence,
     sole_kind,
 )
 from anybatch._paths import MAX_DEPTH, Site, Sites, prefixes
@@ -96,7 +93,7 @@ class Walk:
         for index, kind in enumerate(kinds):
             if kind in (LIST, TUPLE) and not site.whole:
                 try:
-                    kinds[index] = _kind_of_sequence(site, values[index], kind)
+                    kinds[index] = kind_of_sequence(site, values[index], kind)
                 except TooDeep:
                     raise mismatch.too_deep(site.path, [at[index]]) from None
         return kinds
@@ -263,22 +260,6 @@ class Walk:
         if self.row_mask:
             self._add(root, self.row_mask, self.row_mask.name, root.children)
         self.root = root
-
-
-def _kind_of_sequence(site: Site, items: Any, kind: str) -> str:
-    """Tell whether a list or tuple is one array, a container, or kept."""
-    matched = site.matched and site.depth > 0
-    if kind is TUPLE:
-        return ARRAY if matched and leaf_kinds(items, site.depth) <= NUMBERS else TUPLE
-    leaves = leaf_kinds(items, site.depth)
-    if not leaves:
-        return EMPTY
-    if matched and leaves <= NUMERIC:
-        return ARRAY
-    direct = item_kinds(items)
-    if leaves <= NUMBERS and (site.depth or direct <= NUMBERS or direct.isdisjoint(NUMBERS)):
-        return ARRAY
-    return LIST if ARRAY in direct or not site.depth else KEPT
 
 
 def _common_container(values: list[Any]) -> Container:

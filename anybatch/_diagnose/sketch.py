@@ -33,10 +33,10 @@ from anybatch._kinds import (
     Rows,
     TooDeep,
     kind_of,
+    kind_of_sequence,
 )
 from anybatch._paths import MAX_DEPTH, Sites
 from anybatch._read import Nest, arrays_in, dtype_of, read, read_lists
-from anybatch._walk import _kind_of_sequence
 
 _SITES = Sites({}, {}, pad=False)
 _ROOT, _BELOW = _SITES.root, _SITES.at("field")
@@ -92,7 +92,7 @@ def sketch(value: Any, depth: int = 0) -> Sketch:
     """Sketch a value and all in it. Raises `TooDeep` where no option could batch it."""
     kind, name = kind_of(value), type(value).__name__
     if kind is LIST:
-        kind = _kind_of_sequence(_BELOW if depth else _ROOT, value, kind)
+        kind = kind_of_sequence(_BELOW if depth else _ROOT, value, kind)
     if kind is NONE:
         return Sketch(Sort(kind, "None"), None)
     if kind is KEPT:
