@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch.autograd import forward_ad
 
 from anybatch import Adapter, BatchError
 
@@ -51,25 +52,33 @@ class TorchAdapter(Adapter):
                 object.__setattr__(self, "device", torch.device(self.device))
             except (RuntimeError, TypeError) as error:
                 raise BatchError(f"device={self.device!r}: {error}") from None
+        if str(self.device).startswith("cuda") and not torch.backends.cuda.is_built():
+            raise BatchError(f"device={str(self.device)!r}: this build of torch has no CUDA")
 
     def owns(self, cls: type) -> bool:
         return issubclass(cls, torch.Tensor)
 
     def on_host(self, array: Any) -> bool:
         tensor = _dense(array)
-        return tensor.is_cpu and not tensor.requires_grad
+        if not tensor.is_cpu or _in_graph(tensor):
+            return False
+        # What torch.func passes around has no memory, and only torch's operations can see it.
+        return _has_memory(tensor) or not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
 
     def exports(self, arrays: list[Any]) -> bool:
-        # DLPack shows neither a gradient nor a lazy negation.
-        plain = _EXPORTS and type(arrays[0]) is torch.Tensor
-        return (
-            plain and not _any_requires_grad(*arrays) and not any(map(torch.Tensor.is_neg, arrays))
-        )
+        # DLPack shows neither a gradient, nor a tangent, nor a lazy negation.
+        if not _EXPORTS or type(arrays[0]) is not torch.Tensor or forward_ad._current_level >= 0:
+            return False
+        return not _any_requires_grad(*arrays) and not any(map(torch.Tensor.is_neg, arrays))
 
     def to_host(self, array: Any) -> NDArray[Any]:
         tensor = _dense(array)
-        if tensor.requires_grad:
+        if _in_graph(tensor):
             raise BatchError("it requires grad, and the graph would be lost. Call .detach() on it")
+        if not _has_memory(tensor):
+            if not tensor._is_zerotensor():  # as autograd returns for some gradients
+                raise BatchError("it has no memory: its storage was freed, or it is being traced")
+            tensor = torch.zeros(tensor.shape, dtype=tensor.dtype)
         if tensor.dtype in _NATIVE_IN_TORCH:
             return tensor.numpy(force=True)
         name = str(tensor.dtype).removeprefix("torch.")
@@ -121,16 +130,46 @@ class _Pinned(np.ndarray[Any, Any]):
 @cache
 def _stand_in_class(adapter: TorchAdapter) -> type[torch.Tensor]:
     class StandIn(torch.Tensor):
+        # What is computed from a stand-in needs to be one only if the parent must move or pin it.
+        __torch_function__: Any = (
+            torch._C._disabled_torch_function_impl
+            if adapter == TorchAdapter()
+            else classmethod(_keeping_the_class)
+        )
+
+        def detach(self) -> torch.Tensor:  # Parameter insists on the same class
+            return _dense(self).detach().as_subclass(StandIn)
+
         def __reduce_ex__(self, protocol: Any) -> Any:
+            if self.requires_grad:
+                return _requiring_grad, (self.detach(),)
             return _dense(self).__reduce_ex__(protocol)
 
         def __deepcopy__(self, memo: dict[int, Any]) -> Any:
             return copy.deepcopy(_dense(self), memo).as_subclass(StandIn)
 
-    # What is computed from a stand-in needs to be one only if the parent must move or pin it.
-    if adapter == TorchAdapter():
-        StandIn.__torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment, method-assign]
     return StandIn
+
+
+def _keeping_the_class(
+    cls: Any, function: Any, types: Any, args: Any = (), kwargs: Any = None
+) -> Any:
+    def kept(value: Any) -> Any:
+        if type(value) in (tuple, list):
+            return type(value)(map(kept, value))
+        plain = type(value) is torch.Tensor and value.layout is torch.strided
+        return (
+            value.as_subclass(cls)
+            if plain and not (value.is_nested or value.is_quantized)
+            else value
+        )
+
+    with torch._C.DisableTorchFunctionSubclass():
+        return kept(function(*args, **kwargs or {}))
+
+
+def _requiring_grad(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.requires_grad_()
 
 
 def _wrap(array: NDArray[Any]) -> torch.Tensor:
@@ -142,8 +181,10 @@ def _wrap(array: NDArray[Any]) -> torch.Tensor:
 def _dense(tensor: torch.Tensor) -> torch.Tensor:
     """Return a tensor without its subclass, or refuse one that is not a block of memory."""
     if type(tensor) is not torch.Tensor:
+        if torch.nn.parameter.is_lazy(tensor):
+            raise BatchError("it is an uninitialized parameter, which has no values")
         with torch._C.DisableTorchFunctionSubclass():
-            tensor = torch.Tensor.as_subclass(tensor, torch.Tensor)
+            tensor = tensor if tensor.is_nested else torch.Tensor.as_subclass(tensor, torch.Tensor)
     if tensor.is_nested:
         raise BatchError("it is a nested tensor. Call .unbind() on it")
     if tensor.is_quantized:
@@ -153,6 +194,18 @@ def _dense(tensor: torch.Tensor) -> torch.Tensor:
     if tensor.layout is not torch.strided:
         raise BatchError(f"it is a {tensor.layout} tensor. Call .to_dense() on it")
     return tensor
+
+
+def _in_graph(tensor: torch.Tensor) -> bool:
+    dual = forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
+    return dual or tensor.requires_grad
+
+
+def _has_memory(tensor: torch.Tensor) -> bool:
+    try:
+        return tensor.data_ptr() != tensor.storage_offset() * tensor.itemsize or not tensor.numel()
+    except RuntimeError:
+        return False
 
 
 def _any_requires_grad_in_python(*tensors: torch.Tensor) -> bool:

@@ -225,7 +225,16 @@ def _extremes(view: NDArray[Any]) -> tuple[float, float]:
 
 
 def _view(array: Any) -> NDArray[Any]:
-    return np.asarray(array) if isinstance(array, np.ndarray) else np.from_dlpack(array)
+    if isinstance(array, np.ndarray):
+        return np.asarray(array)
+    if hasattr(array, "storage_offset") and array.numel() and _lacks_memory(array):
+        raise BufferError("the tensor has no memory")
+    return np.from_dlpack(array)
+
+
+def _lacks_memory(tensor: Any) -> bool:
+    # Such a tensor exports its offset from address 0, as if that were an address.
+    return tensor.data_ptr() == tensor.storage_offset() * tensor.element_size()
 
 
 def _castable(view: NDArray[Any], out: NDArray[Any]) -> NDArray[Any]:

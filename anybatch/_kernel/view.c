@@ -65,6 +65,17 @@ static PyArray_Descr *find_dtype(const Tensor *tensor)
     return dtypes[type];
 }
 
+/* A tensor without memory exports its offset from address 0, which only a low address can be. */
+static bool has_memory(PyObject *object, const char *data, int itemsize)
+{
+    if ((uint64_t)(uintptr_t)data >> 40)
+        return true;
+    PyObject *offset = PyObject_CallMethod(object, "storage_offset", NULL);
+    size_t items = offset ? PyLong_AsSize_t(offset) : 0;
+    Py_XDECREF(offset);
+    return !PyErr_Occurred() && items * itemsize != (uintptr_t)data;
+}
+
 static bool view_tensor(PyObject *object, View *view)
 {
     const Exchange *exchange = find_exchange(Py_TYPE(object));
@@ -83,9 +94,8 @@ static bool view_tensor(PyObject *object, View *view)
         if (__builtin_mul_overflow(tensor.strides[axis], tensor.bits / 8, &view->strides[axis]))
             return false;
     }
-    /* Fake tensors have a shape and claim the CPU, but have no memory. */
-    view->data = tensor.data ? tensor.data + tensor.byte_offset : NULL;
-    return tensor.data || empty;
+    view->data = (char *)((uintptr_t)tensor.data + tensor.byte_offset);
+    return empty || has_memory(object, view->data, tensor.bits / 8);
 }
 
 /* May run Python code, so the caller must hold the array. */

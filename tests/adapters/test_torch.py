@@ -26,6 +26,7 @@ VIEWS = {
     "negated": (Z.conj().imag[:3], [0, 1, 2]),
     "parameter": (torch.nn.Parameter(torch.ones(2), requires_grad=False), [1, 1]),
     "zeros without memory": (torch._efficientzerotensor(2), [0, 0]),
+    "a row of those": (torch._efficientzerotensor((3, 2))[2], [0, 0]),
 }
 
 
@@ -36,17 +37,29 @@ def test_views(collate, to, name):
     check(collate([torch.tensor(np.array(values, dtype)), view]), [values] * 2, to, dtype)
 
 
+def freed():
+    whole = torch.ones(2, 2)
+    row = whole[1]
+    whole.untyped_storage().resize_(0)
+    return row
+
+
 def odd_tensor(kind):
     with warnings.catch_warnings(action="ignore"):
         return {
             "sparse": lambda: torch.ones(2).to_sparse(),
             "quantized": lambda: torch.quantize_per_tensor(torch.ones(2), 0.1, 0, torch.quint8),
             "nested": lambda: torch.nested.nested_tensor([torch.ones(1), torch.ones(2)]),
+            "nested ": lambda: torch.nested.nested_tensor([torch.ones(1)], layout=torch.jagged),
+            "uninitialized": torch.nn.UninitializedParameter,
+            "no memory": freed,
             "meta": lambda: torch.ones(2, device="meta"),
         }[kind]()
 
 
-@pytest.mark.parametrize("kind", ["sparse", "quantized", "nested", "meta"])
+@pytest.mark.parametrize(
+    "kind", ["sparse", "quantized", "nested", "nested ", "uninitialized", "no memory", "meta"]
+)
 def test_tensors_that_are_no_block_of_memory(to, kind):
     samples = [{"x": torch.ones(2)}, {"x": odd_tensor(kind)}]
     with pytest.raises(ab.BatchError, match=f"'x' .*{kind}") as caught:
@@ -61,6 +74,18 @@ def test_the_graph_is_kept():
     check(made, [[3, 6], [1, 0], [5, 0], [0, 0]], "torch", "f4")
     made.sum().backward()
     assert weights.grad.tolist() == [4, 3]
+
+
+def test_function_transforms_see_through_a_batch():
+    def double(x):
+        return ab.batch([x, 2 * x])
+
+    x = torch.tensor([1.0, 2.0])
+    assert torch.func.functionalize(double)(x).tolist() == [[1, 2], [2, 4]]
+    assert torch.func.vmap(double)(x).tolist() == [[1, 2], [2, 4]]
+    with torch.autograd.forward_ad.dual_level():
+        made = double(torch.autograd.forward_ad.make_dual(x, torch.ones(2)))
+        assert torch.autograd.forward_ad.unpack_dual(made).tangent.tolist() == [[1, 1], [2, 2]]
 
 
 def test_a_graph_is_never_dropped_silently():
@@ -113,6 +138,10 @@ def test_each_difference_from_default_collate():
     assert [made.dtype for made in both([1, 0.2])] == [torch.float64, torch.float32]
     mixed = [torch.tensor(2**24 + 1, dtype=torch.int32), torch.tensor(0.0)]
     assert [made[0].item() for made in both(mixed)] == [2**24 + 1, 2**24]
+    ours, theirs = both([{"a": [(torch.ones(1), n)]} for n in range(3)])
+    assert (len(ours["a"]), len(theirs["a"])) == (3, 1)
+    assert both([range(1)] * 2)[0] == [range(1)] * 2
+    assert both([{"a": []}] * 2) == ({"a": [[], []]}, {"a": []})
     assert list(default_collate([{"a": 1}, {"a": 1, "b": 2}])) == ["a"]
     for refused in ([None], [Example(1, 2)], [np.array(["a"])], [np.arange(2)[::-1]]):
         ab.batch(refused, to="torch")
