@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from anybatch._errors import BatchError, Fix, fault
+from anybatch._errors import BatchError, Fix, fault, offer
 from anybatch._fill import fill, settle_residents
 from anybatch._foreign import table_columns
 from anybatch._layout import layout_of
@@ -113,6 +113,14 @@ class Batcher:
         vars(self).update(state["attributes"])
 
     def _run(self, values: Any, positions: Sequence[int]) -> Any:
+        try:
+            return self._pipeline(values, positions)
+        except BatchError as error:
+            if error._fixes:
+                offer(error, list(filter(None, map(self._options.suited, error._fixes))))
+            raise
+
+    def _pipeline(self, values: Any, positions: Sequence[int]) -> Any:
         options, count = self._options, len(positions)
         if not count:
             raise BatchError("there are no samples to batch")

@@ -76,7 +76,7 @@ def first_changed(array: NDArray[Any], dtype: DType, rounds: bool) -> tuple[Any]
         found = (first_changed(array[n], dtype[n].base, rounds) for n in array.dtype.names)
         return next(filter(None, found), None)
     for start in range(0, array.size, _CHUNK):
-        chunk = np.asarray(array).flat[start : start + _CHUNK]
+        chunk = np.asarray(array).squeeze().flat[start : start + _CHUNK]
         if (wrong := _changed_on_host(chunk, dtype, rounds)).any():
             return (chunk[wrong.argmax()],)
     return None

@@ -13,7 +13,6 @@ from anybatch._casts import DType, family, may_change
 from anybatch._dtypes import as_filler, dtype_name, join
 from anybatch._errors import DTypeError, Fix, as_code, fault
 from anybatch._read import keep_fix
-from anybatch._rules import Pad
 from anybatch._tree import Cast, Leaf
 
 # What an error may propose, smallest first.
@@ -40,13 +39,12 @@ def choose_cast(leaf: Leaf, dtypes: Mapping[DType, DType], target: Adapter) -> C
 
 def choose_filler(leaf: Leaf, target: Adapter) -> NDArray[Any] | None:
     """Return the pad value in the field's dtype, or `None` for zero."""
-    rule, dtype, placement = leaf.rule, leaf.cast.dtype, leaf.placement
-    if type(rule) is not Pad or (len(placement.shape) == 1 and len(leaf.at) == placement.count):
-        return None
+    rule, dtype = leaf.rule, leaf.cast.dtype
     fillers = leaf.site.fillers
     if dtype not in fillers:
         fillers[dtype] = as_filler(rule.value, dtype)
-    if fillers[dtype] is None:
+    # A scalar that only inherits a value which it can't hold takes 0.
+    if fillers[dtype] is None and rule is leaf.site.rule:
         path, fixes = leaf.site.path, []
         for wider in WIDER:
             held = target.dtype_for(wider)

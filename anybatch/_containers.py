@@ -48,8 +48,9 @@ def is_record(cls: type) -> bool:
         return True
     if issubclass(cls, tuple):
         return hasattr(cls, "_fields")
-    # zarr's arrays are dataclasses.
-    if issubclass(cls, Mapping) or all(hasattr(cls, n) for n in ("__array__", "shape", "dtype")):
+    # Some arrays are dataclasses, and so are all zarr's handles to a store.
+    array = all(hasattr(cls, name) for name in ("__array__", "shape", "dtype"))
+    if array or issubclass(cls, Mapping) or cls.__module__.startswith("zarr."):
         return False
     return dataclasses.is_dataclass(cls) or hasattr(cls, "__attrs_attrs__")
 

@@ -92,7 +92,7 @@ def as_filler(value: Any, dtype: DType) -> NDArray[Any] | None:
     if dtype.kind == "O":
         filler[()] = value
         return filler
-    if type(value) is int and value == 0:
+    if type(value) is int and value == 0 and not number_kind(dtype):
         return filler  # the default also serves strings and dates
     array = np.asarray(value, dtype if dtype.kind == "T" and isinstance(value, str) else None)
     if array.dtype.kind == "O" and number_kind(dtype) in ("f", "c") and abs(value) < 1e308:

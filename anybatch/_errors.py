@@ -9,6 +9,8 @@ _MOST_SPANS = 6
 _MOST_GROUPS = 5
 _MOST_CHARACTERS = 80
 
+_PRIVATE = ("_preamble", "_fixes")
+
 
 class Fix(NamedTuple):
     """Options that make a failed call succeed, and what they do."""
@@ -30,6 +32,7 @@ class BatchError(ValueError):
     """
 
     __module__ = "anybatch"
+    _preamble = ""  # the message, up to the fixes
     _fixes: tuple[Fix, ...] = ()
 
     # torch rebuilds a worker's error from one string, so the rest must be optional.
@@ -42,7 +45,7 @@ class BatchError(ValueError):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The fixes stay behind: they are in the text, and a rule may hold what can't be pickled.
-        return type(self), self.args, {k: v for k, v in vars(self).items() if k != "_fixes"}
+        return type(self), self.args, {k: v for k, v in vars(self).items() if k not in _PRIVATE}
 
 
 class ShapeError(BatchError):
@@ -85,15 +88,20 @@ def fault(
         lines.append(f"  and {len(ranked) - _MOST_GROUPS} more")
     if advice:
         lines.append(advice)
-    lines += _table([(as_arguments(fix.options), fix.effect) for fix in fixes], gap=3)
     if samples is None:
         samples = (sample for _, members in ranked[1:] or ranked for sample in members)
-    samples = sorted(set(samples))
-    if samples:
-        lines.append("To find such samples in the whole dataset: anybatch.diagnose(dataset)")
-    error = kind("\n".join(lines), path=path, samples=samples)
-    error._fixes = tuple(fixes)
+    error = kind(path=path, samples=sorted(set(samples)))
+    error._preamble = "\n".join(lines)
+    offer(error, fixes)
     return error
+
+
+def offer(error: BatchError, fixes: Sequence[Fix]) -> None:
+    """Set the fixes of an error from `fault`, and its message."""
+    lines = _table([(as_arguments(fix.options), fix.effect) for fix in fixes], gap=3)
+    if error.samples:
+        lines.append("To find such samples in the whole dataset: anybatch.diagnose(dataset)")
+    error._fixes, error.args = tuple(fixes), ("\n".join([error._preamble, *lines]),)
 
 
 def grouped(labels: Iterable[Hashable], positions: Iterable[int]) -> dict[str, list[int]]:

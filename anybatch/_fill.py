@@ -18,7 +18,7 @@ from anybatch._tree import Leaf
 
 def settle_residents(leaf: Leaf, output: Output) -> None:
     """Bring arrays to the host, unless they can be batched where they are."""
-    column, name = leaf.column, output.target.name if output.local and leaf.cast.held else None
+    column, name = leaf.column, output.target.name
     own = [(position, array) for position, array in column.resident if _library(array) == name]
     devices = [(position, array_api_compat.device(array)) for position, array in own]
     devices = [(position, device) for position, device in devices if device is not None]  # tracers
@@ -28,13 +28,14 @@ def settle_residents(leaf: Leaf, output: Output) -> None:
         fixes = [Fix({"to": "numpy"}, "batch them on the host")]
         groups, problem = grouped(names, positions), "is on different devices"
         raise fault(BatchError, leaf.site.path, problem, groups=groups, advice=advice, fixes=fixes)
-    column.resident = [pair for pair in own if not _owner(pair[1]).on_host(pair[1])]
+    stays = output.local and leaf.cast.held
+    column.resident = [pair for pair in own if stays and not _owner(pair[1]).on_host(pair[1])]
 
     def settled(source: Any) -> Any:
         if type(source) is Nest:
             source[:] = map(settled, source)
             return source
-        return source if name and _library(source) == name else to_host(source)
+        return source if column.resident and _library(source) == name else to_host(source)
 
     for index, position in enumerate(leaf.at):
         try:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from anybatch._casts import assign, first_changed
 from anybatch._dtypes import join
-from anybatch._errors import DTypeError
+from anybatch._errors import BatchError, DTypeError
 from anybatch._kinds import Rows
 
 
@@ -27,7 +27,10 @@ def to_numpy(value: Any) -> NDArray[Any] | Rows:
         array = np.asanyarray(value)
     else:
         array = np.from_dlpack(value) if hasattr(value, "__dlpack__") else memoryview(value)
-    if isinstance(array, Rows) or np.ma.is_masked(array):
+    if isinstance(array, np.ma.MaskedArray) and array.dtype.names:
+        if any(np.ma.getmaskarray(array).tobytes()):
+            raise ValueError("it has masked fields, which no mask of the batch can show")
+    elif isinstance(array, Rows) or np.ma.is_masked(array):
         return array
     return np.asarray(array)
 
@@ -46,7 +49,8 @@ def table_columns(value: Any) -> dict[Any, Any] | None:
     else:
         return None
     if len(columns) != len(value.columns):
-        raise ValueError("the table has two columns of one name")
+        names = list(getattr(value, "column_names", value.columns))
+        raise BatchError(f"the table has several columns named {max(names, key=names.count)!r}")
     return columns
 
 

@@ -88,6 +88,16 @@ def to_host(array: Any) -> NDArray[Any]:
     return owner.to_host(array) if owner else array
 
 
+def sliceable(array: Any) -> Any:
+    """Return an array itself, or gathered if it is sharded so that its rows can't be taken."""
+    try:
+        array[:1, ...]
+    except Exception:
+        if (owner := owner_of(array)) and owner.on_host(array):
+            return owner.emit(owner.to_host(array).copy())
+    return array
+
+
 @lru_cache(maxsize=1024)
 def _owner_of_type(cls: type) -> Adapter | None:
     # A framework that was never imported has made no arrays.

@@ -1,7 +1,7 @@
 """Copying what is kept per sample, so that editing a batch never edits a cached sample."""
 
 import copy
-from collections import OrderedDict, defaultdict
+from collections import OrderedDict, UserDict, UserList, defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -30,6 +30,10 @@ def copied(value: Any, depth: int, convert: Callable[[Any], Any] | None = None) 
         return convert(value) if convert else value
     if isinstance(value, dict | list) and cls not in registered:
         return _copied_subclass(value, depth, convert)
+    if isinstance(value, UserDict | UserList) and cls not in registered:
+        wrapper: Any = copy.copy(value)
+        wrapper.data = copied(value.data, depth, convert)
+        return wrapper
     if kind not in CONTAINERS or (kind is MAPPING and not convert):
         return value  # other mappings, such as an open file, are leaves
     old = split(value)

@@ -8,9 +8,9 @@ import numpy as np
 from anybatch._adapter import Adapter
 from anybatch._arguments import whole_number
 from anybatch._errors import BatchError, ShapeError, StructureError, fault
-from anybatch._frameworks import resolve
+from anybatch._frameworks import resolve, sliceable
 from anybatch._options import Options
-from anybatch._paths import nearest
+from anybatch._paths import nearest, prefixes
 from anybatch._placement import Placement
 from anybatch._record import Record, record_of
 from anybatch._walk import Walk
@@ -52,7 +52,10 @@ class Layout:
         return self._emit(path, self._placement(path).starts())
 
     def mask(self, path: str) -> Any:
-        """Return a mask over the batch axis and the padded axes that is true on real data."""
+        """Return a mask over the batch axis and the padded axes that is false on padding.
+
+        It knows only sizes, so it is true on the masked cells of a masked array.
+        """
         placement = self._placement(path)
         if placement.concat is not None:
             raise fault(BatchError, path, "is concatenated, so it has offsets, not a mask")
@@ -68,7 +71,7 @@ class Layout:
     def present(self, path: str) -> Any:
         """Return which rows had a value other than `None` for a field, as `(B,)`."""
         present = np.arange(self._rows) < self._count
-        for record in self._find(path):
+        for record in self._find(path, below_none=True):
             present[list(record["gaps"])] = False
         return self._emit(path, present)
 
@@ -86,7 +89,7 @@ class Layout:
                 suit arrays of different rank. They default to the rule's.
         """
         placement = self._placement(like)
-        batched = int(placement.concat is None)
+        array, batched = sliceable(array), int(placement.concat is None)
         if not hasattr(array, "shape"):
             raise BatchError(f"crop takes an array, not a {type(array).__name__}")
         shape, room = tuple(array.shape)[batched:], placement.shape[batched:]
@@ -137,12 +140,14 @@ class Layout:
             raise fault(StructureError, path, "is not an array in this batch")
         return Placement(**record["placement"])
 
-    def _find(self, path: str) -> list[Record]:
-        """Return the records from the root down to a path."""
-        chains = dict(_chains("", [self._root]))
+    def _find(self, path: str, below_none: bool = False) -> list[Record]:
+        """Return the records from the root down to a path, or to a field above it with no value."""
+        chains, path = dict(_chains("", [self._root])), str(path)
+        for above in prefixes(path) if below_none else ():
+            if above in chains and chains[above][-1]["kind"] == "none":
+                return chains[above]
         if path not in chains:
-            advice = nearest(str(path), chains)
-            raise fault(StructureError, str(path), "is not in this batch", advice=advice)
+            raise fault(StructureError, path, "is not in this batch", advice=nearest(path, chains))
         return chains[path]
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from anybatch._arguments import dtype_option, one_of, whole_number
 from anybatch._casts import family
-from anybatch._errors import BatchError
+from anybatch._errors import BatchError, Fix
 from anybatch._frameworks import resolve
 from anybatch._paths import Sites
 from anybatch._rules import Concat, Drop, Keep, Pad, Stack
@@ -57,6 +57,28 @@ class Options:
     def arguments(self) -> dict[str, Any]:
         """Return keyword arguments that build the same options."""
         return {name: value for name, value in vars(self).items() if name != "sites"}
+
+    def suited(self, fix: Fix) -> Fix | None:
+        """Return a fix for one field as it suits the other rules, or `None` if it can't."""
+        for path, mode in fix.options.get("missing", {}).items():
+            if mode == "keep" and any(type(self.rules[p]) is Concat for p in self._followers(path)):
+                return None
+        for path, rule in fix.options.get("rules", {}).items():
+            old, followers = self.sites.at(path).rule, self._followers(path)
+            if type(rule) is Keep:
+                return fix._replace(options={"rules": dict.fromkeys([path, *followers], rule)})
+            alike = type(rule) is type(old) and getattr(rule, "axes", 0) == getattr(old, "axes", 0)
+            if (type(old) is Keep and type(rule) is not Drop) or (followers and not alike):
+                return None
+        return fix
+
+    def _followers(self, path: str) -> list[str]:
+        """Return the patterns of the rules that depend on a field, by `like` or `shift`."""
+        links = {p: getattr(r, "like", getattr(r, "shift", None)) for p, r in self.rules.items()}
+        found = [path]
+        for leader in found:  # grows as it goes
+            found += [p for p, link in links.items() if link == leader and p not in found]
+        return found[1:]
 
     def _check_links(self) -> None:
         if type(self.sites.root.rule) is Drop:

@@ -55,7 +55,7 @@ class Site:
     def scalar_rule(self) -> ArrayRule:
         """What is left of the rule for a scalar, which is just stacked unless named."""
         rule = self.rule
-        if self.named or type(rule) is Stack:
+        if self.named or type(rule) is Stack or getattr(rule, "shift", None) is not None:
             return rule
         if type(rule) is Pad and not (type(rule.value) is int and rule.value == 0):
             return Pad(rule.value, dtype=rule.dtype)
@@ -81,10 +81,13 @@ class Sites:
 
     def at(self, path: str) -> Site:
         """Return the site of a path, taking each dot as a step."""
-        if path not in self._at:  # these paths all come from the options
-            above, _, step = path.rpartition(".")
-            self._at[path] = self.child(self.at(above), step)
-        return self._at[path]
+        if (site := self._at.get(path)) is None:
+            site = self.root
+            for step in path.split("."):
+                site = self.child(site, step)
+            if len(self._at) < _MOST_CACHED:
+                self._at[path] = site
+        return site
 
     def child(self, parent: Site, key: Hashable) -> Site:
         return Site(self, f"{parent.path}.{key}" if parent.depth else str(key), parent)

@@ -34,8 +34,8 @@ def plan(walk: Walk, options: Options, target: Adapter) -> None:
     total = 0
     for leaf in leaves:
         cast = leaf.cast = choose_cast(leaf, options.dtypes, target)
-        placement = leaf.placement = place(leaf, frame, groups.get(leaf))
-        if leaf.site.explicit:
+        placement = leaf.placement = place(leaf, walk, groups.get(leaf))
+        if type(leaf.rule) is Pad:
             leaf.filler = choose_filler(leaf, target)
         total += _bytes(leaf) if leaf.added else math.prod(placement.shape) * cast.dtype.itemsize
     if options.rules:

@@ -5,6 +5,7 @@ block is out of the deque while anyone looks at it or uses it.
 """
 
 import math
+import sys
 import weakref
 from collections import deque
 from contextlib import suppress
@@ -41,8 +42,9 @@ class _Lease:
         data = (block.address, False)
         self.__array_interface__ = {"version": 3, "shape": (size,), "typestr": "|u1", "data": data}
 
-    def __del__(self) -> None:
-        if pool := self.pool():
+    # At exit the module's globals may be gone before the last batch.
+    def __del__(self, exiting: Any = sys.is_finalizing) -> None:
+        if not exiting() and (pool := self.pool()):
             pool.release(self.block)
 
 
@@ -54,7 +56,7 @@ class Pool:
     def __init__(self) -> None:
         self.idle: deque[Any] = deque()
         self.calls = 0
-        self._lent_now = self._most_lent = 0  # in one call
+        self._lent_now = self._most_lent = 0  # bytes, in one call
 
     def begin(self) -> None:
         """Note the start of a call, and give back what has long been idle."""
@@ -74,7 +76,7 @@ class Pool:
         block = self._reuse(size) or self.make(size + -size % (1 << size.bit_length() - 5))
         if block is None:
             return None
-        self._lent_now += 1
+        self._lent_now += block.size
         self._most_lent = max(self._most_lent, self._lent_now)
         return np.ndarray(shape, dtype, np.asarray(_Lease(self, block, size)))
 
@@ -85,8 +87,11 @@ class Pool:
         block.last_used = self.calls
         self.idle.append(block)
         with suppress(IndexError):
-            while len(self.idle) > _SPARE_BATCHES * self._most_lent:
-                self.idle.popleft()
+            excess = (
+                sum([idle.size for idle in self.idle.copy()]) - _SPARE_BATCHES * self._most_lent
+            )
+            while excess > 0:
+                excess -= self.idle.popleft().size
 
     def _reuse(self, size: int) -> Block | None:
         unfit, found = [], None

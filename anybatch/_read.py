@@ -22,7 +22,9 @@ from anybatch._kinds import NUMBER, NUMERIC, kind_of
 from anybatch._paths import Site
 from anybatch._placement import Outline
 from anybatch._rules import Concat, Keep, as_tuple
+from anybatch._transport import StandIn
 
+_MORE = (np.ma.MaskedArray, StandIn)  # than their values
 _NO_VALUES = np.dtype("float32")  # the dtype of a field that is [] everywhere
 
 
@@ -102,7 +104,7 @@ def keep_fix(path: str, what: str = "array") -> Fix:
 @lru_cache(maxsize=1024)
 def _shortcut(types: tuple[type, ...]) -> Callable[[list[Any]], Column | None]:
     """Return a reader for whole columns. It gives `None` where a value needs a closer look."""
-    if all(issubclass(t, np.ndarray) and not issubclass(t, np.ma.MaskedArray) for t in types):
+    if all(issubclass(t, np.ndarray) and not issubclass(t, _MORE) for t in types):
         return _described
     if {bool, int, float}.issuperset(types):
         return _python_numbers
@@ -157,9 +159,15 @@ class _Reader:
         self.resident = False
 
     def column(self, values: list[Any]) -> Column:
-        sources = []
-        for self.position, value in zip(self.at, values, strict=True):  # noqa: B020
-            sources.append(self._source(value))
+        sources, errors = [], []
+        for position, value in zip(self.at, values, strict=True):
+            self.position = position
+            try:
+                sources.append(self._source(value))
+            except BatchError as error:
+                errors.append(error)
+        if errors:  # of the same kind in any order
+            raise min(errors, key=lambda error: type(error).__name__)
         shapes = self._shapes(sources)
         self._check_axis_names()
         dtype = self._dtype()
@@ -209,6 +217,8 @@ class _Reader:
                 return owner.to_host(value)
             self.resident = True
             return value
+        if isinstance(value, StandIn) and value.target and value.target.name != "numpy":
+            self.owners[value.target.name] = value.target  # from a batch made in this worker
         if isinstance(names := getattr(value, "dims", None), tuple):
             self.axis_names.append((self.position, names))
         array = to_numpy(value)
@@ -285,7 +295,7 @@ class _Reader:
 
     def _dtype(self) -> DType:
         if not self.dtypes and not self.numbers:
-            return _NO_VALUES
+            return _NO_VALUES if getattr(self.site.rule, "shift", None) is None else INT64
         dtype = join_with_numbers(tuple({dtype for _, dtype in self.dtypes}), self.numbers)
         if dtype is not None:
             return dtype

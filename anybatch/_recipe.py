@@ -68,7 +68,7 @@ class Recipe:
                 (out,) = (
                     kernel.read_numbers([values]) if types[0] in _PYTHON else [np.array(values)]
                 )
-                if out is None or out.shape != shape:
+                if out is None or out.shape != shape or out.dtype != dtype:
                     return None
             else:
                 out = output.allocate(shape, dtype)

@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anybatch._casts import number_kind
-from anybatch._errors import BatchError, DTypeError, Fix, ShapeError, fault, grouped
+from anybatch._containers import is_record
+from anybatch._errors import BatchError, DTypeError, Fix, ShapeError, StructureError, fault, grouped
+from anybatch._kernel.python import MAX_RANK
 from anybatch._mismatches import CHOOSE
 from anybatch._placement import Placement
 from anybatch._read import Nest, keep_fix, outline_of, with_axes
 from anybatch._rules import Concat, Pad, Stack, as_tuple
-from anybatch._tree import Frame, Leaf
+from anybatch._tree import Branch, Leaf
 from anybatch._walk import Walk
 
 
@@ -24,10 +26,13 @@ class Group(NamedTuple):
     needed: list[int]  # the largest size in the group, per padded axis
 
 
-def place(leaf: Leaf, frame: Frame, group: Group | None) -> Placement:
-    column, rule = leaf.column, leaf.rule
+def place(leaf: Leaf, walk: Walk, group: Group | None) -> Placement:
+    column, rule, frame = leaf.column, leaf.rule, walk.frame
     count, rows = (1, None) if leaf.alone else (frame.rows, frame.rows_of(leaf.at))
     placement = Placement((count, *column.largest), column.shapes, count, rows)
+    if len(column.largest) > MAX_RANK:
+        problem = f"has rank {len(column.largest)}, which leaves no room for a batch axis"
+        raise fault(ShapeError, leaf.site.path, problem)
     if type(rule) is Pad:
         free = placement.axes = _resolve(leaf, group.axes if group else rule.axes)
     elif type(rule) is Concat:
@@ -37,7 +42,7 @@ def place(leaf: Leaf, frame: Frame, group: Group | None) -> Placement:
     if column.smallest != column.largest and len(free) < len(column.largest):
         _check_agreement(leaf, free)
     if column.nested or column.masked:
-        _check_irregular(leaf, placement)
+        _check_irregular(leaf, placement, walk)
     if type(rule) is Pad:
         _pad(leaf, placement, group)
     elif type(rule) is Concat:
@@ -57,13 +62,15 @@ def join_likes(walk: Walk) -> dict[Leaf, Group]:
         walk.require(follower.rule.like)
         site = walk.sites.leader(follower.rule.like)
         leader, members, shared = walk.nodes.get(site.path), [follower], site.rule.axes
-        if isinstance(leader, Leaf):
+        if isinstance(leader, Leaf) and leader.column.largest:
             members.insert(0, leader)
             rank = len(leader.column.largest)
             if shared is None and len(follower.column.largest) != rank:
                 shared = tuple(range(rank))
         elif leader is not None and site.path not in walk.unexplored:
             raise fault(ShapeError, follower.site.path, f"is like {site.path!r}, which is no array")
+        elif shared is None and _is_sized(site.rule):
+            shared = 0  # a size without axes is for a field of rank 1
         for leaf in members:
             axes = shared if leaf.rule.axes is None and leaf is not leader else leaf.rule.axes
             if not leaf.column.dtypes and axes is not None:
@@ -84,14 +91,12 @@ def shift(leaf: Leaf, walk: Walk) -> None:
     path, placement = leaf.site.path, leaf.placement
     walk.require(leaf.rule.shift)
     other = walk.nodes.get(leaf.rule.shift)
-    if not isinstance(other, Leaf) or other.placement.concat is None:
-        if other is None or leaf.rule.shift in walk.unexplored:
-            return
-        raise fault(
-            ShapeError, path, f"is shifted by {leaf.rule.shift!r}, which isn't concatenated"
-        )
     if 0 in placement.shape:
         return
+    if not isinstance(other, Leaf) or other.placement.concat is None:
+        problem = f"is shifted by {leaf.rule.shift!r}, which is not concatenated in this batch"
+        advice = 'If some samples lack that field, give it missing="fill".'
+        raise fault(StructureError, path, problem, advice=advice)
     if number_kind(leaf.cast.dtype) not in ("i", "u"):
         fix = Fix.rule(path, replace(leaf.rule, dtype="int64"), "if they are whole numbers")
         problem = f"is {leaf.cast.dtype}, but shift needs integers"
@@ -117,7 +122,7 @@ def _pad(leaf: Leaf, placement: Placement, group: Group | None) -> None:
     axes, largest = placement.axes, leaf.column.largest
     rule = group.rule if group else leaf.rule
     placement.side, placement.truncate = rule.side, rule.truncate
-    sized = any(x is not None for x in (rule.size, rule.multiple_of, rule.buckets, rule.max_size))
+    sized = _is_sized(rule)
     if sized and len(axes) > 1 and rule.axes is None:
         path = group.path if group else leaf.site.path
         advice = "Say which axes the size is for, as in axes=0."
@@ -134,6 +139,10 @@ def _pad(leaf: Leaf, placement: Placement, group: Group | None) -> None:
         placement.shape = tuple(shape)
     if leaf.rule.mode != "constant" and 0 not in placement.shape:
         _check_extendable(leaf, placement)
+
+
+def _is_sized(rule: Pad) -> bool:
+    return (rule.size, rule.multiple_of, rule.buckets, rule.max_size) != (None,) * 4
 
 
 def _padded_size(rule: Pad, index: int, needed: int) -> int:
@@ -169,13 +178,13 @@ def _too_long(leaf: Leaf, path: str, rule: Pad, axis: int, size: int) -> BatchEr
 
 
 def _check_agreement(leaf: Leaf, free: tuple[int, ...]) -> None:
-    column, rule, path = leaf.column, leaf.rule, leaf.site.path
+    column, path = leaf.column, leaf.site.path
     ragged = [axis for axis, size in enumerate(column.smallest) if size != column.largest[axis]]
     wrong = [axis for axis in ragged if axis not in free]
     if not wrong:
         return
     axes = sorted({*ragged, *free})
-    padded = _as_pad(rule, axes[0] if len(axes) == 1 else tuple(axes))
+    wider = None if _ragged(leaf) else axes[0] if len(axes) == 1 else tuple(axes)
     shapes = (
         tuple("*" if axis in free else size for axis, size in enumerate(shape))
         for shape in column.shapes.tolist()
@@ -186,14 +195,11 @@ def _check_agreement(leaf: Leaf, free: tuple[int, ...]) -> None:
         f"differs on {'axis' if len(wrong) == 1 else 'axes'} {', '.join(map(str, wrong))}",
         groups=grouped((str(shape).replace("'", "") for shape in shapes), leaf.at),
         advice=CHOOSE,
-        fixes=[
-            Fix.rule(path, _as_pad(rule, None) if _ragged(leaf) else padded, "pad to the largest"),
-            keep_fix(path),
-        ],
+        fixes=[*_pad_fix(leaf, free, wider, "pad to the largest"), keep_fix(path)],
     )
 
 
-def _check_irregular(leaf: Leaf, placement: Placement) -> None:
+def _check_irregular(leaf: Leaf, placement: Placement, walk: Walk) -> None:
     """Admit lists that are ragged inside a sample, and masked cells, where they can be shown."""
     column, rule, path = leaf.column, leaf.rule, leaf.site.path
     if column.nested:
@@ -201,12 +207,14 @@ def _check_irregular(leaf: Leaf, placement: Placement) -> None:
         placement.outlines = {index: outline_of(nest) for index, nest in nests}
     all_axes = type(rule) is Pad and len(placement.axes) == len(column.largest)
     if (ragged := _ragged(leaf)) and not (all_axes and rule.mode == "constant"):
-        fixes = [Fix.rule(path, _as_pad(rule, None), "pad every axis"), keep_fix(path, "list")]
+        fixes = [*_pad_fix(leaf, placement.axes, None, "pad every axis"), keep_fix(path, "list")]
         problem = "is ragged inside a sample"
         raise fault(ShapeError, path, problem, groups={"in": ragged}, advice=CHOOSE, fixes=fixes)
     if column.masked and not (all_axes and any(added.what == "mask" for added in leaf.added)):
-        marked = replace(_as_pad(rule, None), mask=getattr(rule, "mask", None) or True)
-        fixes = [Fix.rule(path, marked, "give them the pad value and a false mask"), keep_fix(path)]
+        parent, mask = walk.nodes.get(path.rpartition(".")[0]), getattr(rule, "mask", None) or True
+        fixed = isinstance(parent, Branch) and is_record(parent.container[0])
+        marking = _pad_fix(leaf, placement.axes, None, "give them the value and a false mask", mask)
+        fixes = [*([] if fixed else marking), keep_fix(path)]
         problem = "has masked or null cells, which would look like data"
         raise fault(BatchError, path, problem, groups={"in": column.masked}, fixes=fixes)
 
@@ -226,9 +234,16 @@ def _ragged(leaf: Leaf) -> list[int]:
     return [position for position, source in pairs if type(source) is Nest and source.ragged]
 
 
-def _as_pad(rule: Any, axes: Any) -> Pad:
-    """Return a rule that pads these axes, with what of `rule` still applies."""
-    if type(rule) is not Pad:
-        return Pad(axes=axes, dtype=rule.dtype)
-    kept = {name: getattr(rule, name) for name in ("side", "mask", "lengths", "dtype")}
-    return Pad(rule.value, axes=axes, **kept)
+def _pad_fix(
+    leaf: Leaf, padded: tuple[int, ...], axes: Any, effect: str, mask: Any = None
+) -> list[Fix]:
+    """Return the fix that pads `axes`, with all of the field's rule that still applies."""
+    rule = leaf.rule if type(leaf.rule) is Pad else Pad(dtype=leaf.rule.dtype)
+    if type(leaf.rule) is not Pad or set(_resolve(leaf, axes)) != set(padded):
+        if rule.like is not None:
+            return []  # without it, the field would silently fall out of line
+        limits: Any = dict.fromkeys(("size", "multiple_of", "buckets", "max_size", "truncate"))
+        rule = replace(rule, axes=axes, **limits)
+    extendable = not _ragged(leaf) and 0 not in leaf.column.smallest
+    rule = replace(rule, mask=mask or rule.mask, mode=rule.mode if extendable else "constant")
+    return [Fix.rule(leaf.site.path, rule, effect)]

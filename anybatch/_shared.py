@@ -56,7 +56,9 @@ class Ticket(NamedTuple):
                 os.preadv(descriptor, [memory.data], self.offset)
             else:
                 fcntl.flock(descriptor, fcntl.LOCK_SH)
-                memory = np.asarray(_Mapping(descriptor, self.offset + size))[self.offset :]
+                # Private, so that an edit reaches neither another claim nor another process.
+                mapping = _Mapping(descriptor, self.offset + size, mmap.MAP_PRIVATE)
+                memory = np.asarray(mapping)[self.offset :]
             os.pwrite(descriptor, (_claims(descriptor) + 1).to_bytes(8), 0)
         finally:
             os.close(descriptor)
@@ -66,9 +68,9 @@ class Ticket(NamedTuple):
 class _Mapping:
     """Unlike `mmap.mmap`, this keeps no descriptor."""
 
-    def __init__(self, descriptor: int, size: int) -> None:
+    def __init__(self, descriptor: int, size: int, sharing: int) -> None:
         libc, access = _libc(), mmap.PROT_READ | mmap.PROT_WRITE
-        self.address = libc.mmap(None, size, access, mmap.MAP_SHARED, descriptor, 0)
+        self.address = libc.mmap(None, size, access, sharing, descriptor, 0)
         if self.address == ctypes.c_void_p(-1).value:
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
         data = (self.address, False)
@@ -82,7 +84,7 @@ class _Segment:
         weakref.finalize(self, os.close, self.descriptor).atexit = False
         # Reserving the pages now gives an error here, rather than a bus error on first touch.
         os.posix_fallocate(self.descriptor, 0, _HEADER + size)
-        self.mapping = _Mapping(self.descriptor, _HEADER + size)
+        self.mapping = _Mapping(self.descriptor, _HEADER + size, mmap.MAP_SHARED)
         self.address, self.size = self.mapping.address + _HEADER, size
         self.sent = self.last_used = 0
 

@@ -52,9 +52,18 @@ def _read(data: Any, steps: tuple[Any, ...], lengths: dict[int, str]) -> Any:
     elif kind_of(data) is not ARRAY or getattr(data, "shape", None) == ():
         raise fault(BatchError, path, f"is a single {type(data).__name__}, not a column")
     else:
-        column = data if owner_of(data) else _from_array(data)
+        try:
+            column = data if _is_owned(data) else _from_array(data)
+        except Exception as error:
+            raise fault(BatchError, path, f"can't be batched: {error}") from error
     lengths.setdefault(len(column) if isinstance(column, list) else column.shape[0], path)
     return column
+
+
+def _is_owned(data: Any) -> bool:
+    if owner := owner_of(data):
+        owner.on_host(data)  # refuses what is no block of memory
+    return owner is not None
 
 
 def _from_array(data: Any) -> Any:

@@ -133,7 +133,7 @@ class Branch(Node):
         self.container, self.children = container, children
 
     def build(self, output: Output) -> Any:
-        if self.container[0] not in (dict, tuple):
-            output.check_travels(self.site.path, self.container)
+        if not output.local:
+            output.check_travels(self.site.path, (self.container, list(self.children)))
         children = {key: child.build(output) for key, child in self.children.items()}
         return rebuild(self.container, children)

@@ -5,11 +5,14 @@ from typing import Any
 
 from anybatch._containers import container_of, is_record, rebuild, split
 from anybatch._errors import BatchError, ShapeError, StructureError, fault
+from anybatch._frameworks import sliceable
 from anybatch._kinds import ABSENT, ARRAY, CONTAINERS, LIST, kind_of
 from anybatch._layout import Layout
 from anybatch._paths import MAX_DEPTH
 from anybatch._record import Record, expand
 from anybatch._restore import restore
+
+_AMBIGUOUS = "Such a list may be per sample or by position. Pass the layout, from return_layout."
 
 
 def unbatch(batch: Any, layout: Layout | None = None) -> list[Any]:
@@ -22,11 +25,7 @@ def unbatch(batch: Any, layout: Layout | None = None) -> list[Any]:
     Without a layout, every array is split along its first axis, into views.
     """
     if layout is None:
-        sizes = dict(_sizes(batch, ()))
-        if not sizes:
-            raise BatchError("unbatch needs a layout for a batch with no arrays or lists")
-        count = sizes[min(sizes, key=lambda where: where[0])]
-        return _split(batch, count, ())
+        return _split(batch, _batch_size(batch), ())
     if not isinstance(layout, Layout):
         raise BatchError(f"layout must be a Layout, not a {type(layout).__name__}")
     return _samples(batch, layout._root, list(range(len(layout))), layout, "")
@@ -68,7 +67,7 @@ def _containers(
     for key in {**records, **children}:
         inner = f"{path}.{key}" if path else str(key)
         if key not in records:
-            every_row = _split(children[key], layout._rows, (inner,))
+            every_row = _split(children[key], layout._rows, (inner,), len(layout))
             columns[key] = [every_row[row] for row in rows]
         elif key in children and records[key]["kind"] != "added":
             columns[key] = _samples(children[key], records[key], rows, layout, inner)
@@ -82,47 +81,66 @@ def _containers(
     return samples
 
 
-def _sizes(value: Any, steps: tuple[Any, ...], doubt: int = 0) -> Iterator[tuple[Any, int]]:
-    """Yield what the batch size seems to be. A list leaves doubt: it may be per sample."""
+def _batch_size(batch: Any) -> int:
+    if type(batch) is tuple and batch and isinstance(batch[-1], Layout):
+        raise BatchError("unbatch takes the batch and the layout apart: write unbatch(*result)")
+    sizes: set[int] = set()
+    for possible in _sizes(batch, ()):
+        sizes = (sizes & possible) or sizes or possible  # a field that disagrees fails later
+    if not sizes:
+        raise BatchError("unbatch needs a layout for a batch with no arrays or lists")
+    if len(sizes) > 1:
+        raise fault(StructureError, "", "has only lists of arrays", advice=_AMBIGUOUS)
+    return min(sizes)
+
+
+def _sizes(value: Any, steps: tuple[Any, ...]) -> Iterator[set[int]]:
+    """Yield, for each field, the batch sizes that it could have."""
     if len(steps) > MAX_DEPTH:
         raise StructureError(f"the batch contains itself or nests deeper than {MAX_DEPTH}")
     kind = kind_of(value)
     if kind is ARRAY and len(getattr(value, "shape", ())):
-        yield (doubt, steps), value.shape[0]
-    elif kind is LIST and not _by_position(value, steps):
-        yield (doubt, steps), len(value)
+        yield {value.shape[0]}
+    elif kind is LIST and (steps or _per_sample(value)):
+        yield {len(value), *_first_axis(value)}
     elif kind in CONTAINERS:
         for key, child in split(value).items():
-            yield from _sizes(child, (*steps, key), doubt + (kind is LIST))
+            yield from _sizes(child, (*steps, key))
 
 
-def _by_position(items: list[Any], steps: tuple[Any, ...]) -> bool:
-    kinds = set(map(kind_of, items))
-    rows = {tuple(getattr(item, "shape", ()))[:1] for item in items if kind_of(item) is ARRAY}
-    return (
-        len(rows) == 1 and rows != {()} if rows else not steps and not kinds.isdisjoint(CONTAINERS)
-    )
+def _per_sample(whole_batch: list[Any]) -> bool:
+    kinds = set(map(kind_of, whole_batch))
+    return not _first_axis(whole_batch) if ARRAY in kinds else kinds.isdisjoint(CONTAINERS)
 
 
-def _split(value: Any, count: int, steps: tuple[Any, ...]) -> list[Any]:
-    kind = kind_of(value)
+def _first_axis(items: list[Any]) -> tuple[int, ...]:
+    """Return the size, if any, that all the arrays in a list have on their first axis."""
+    sizes = {tuple(getattr(item, "shape", ()))[:1] for item in items if kind_of(item) is ARRAY}
+    return sizes.pop() if len(sizes) == 1 else ()
+
+
+def _split(value: Any, count: int, steps: tuple[Any, ...], real: int | None = None) -> list[Any]:
+    """Split a field by row. `real` counts the real rows, if a layout says."""
+    kind, path = kind_of(value), ".".join(map(str, steps))
     if kind is ARRAY and tuple(getattr(value, "shape", ()))[:1] == (count,):
-        return [value[row, ...] for row in range(count)]
-    if kind is LIST:
-        fields = _by_position(value, steps)
-        rows = (item.shape[0] for item in value if kind_of(item) is ARRAY)
-        if len(value) == count and not (fields and next(rows, count) == count):
-            return list(value)
-        if not fields:
-            kind = ARRAY
-    if kind is ARRAY:
-        size = f"length {len(value)}" if isinstance(value, list) else f"shape {tuple(value.shape)}"
+        array = sliceable(value)
+        return [array[row, ...] for row in range(count)]
+    by_position = kind is LIST and (
+        _first_axis(value) == (count,) if steps else not _per_sample(value)
+    )
+    if kind is LIST and len(value) in (count, real) and (steps or not by_position):
+        if by_position and real is None:
+            problem = f"is a list of {count} arrays with {count} rows each"
+            raise fault(StructureError, path, problem, advice=_AMBIGUOUS)
+        return value + [None] * (count - len(value))
+    if kind is ARRAY or (kind is LIST and not by_position):
+        size = f"length {len(value)}" if kind is LIST else f"shape {getattr(value, 'shape', '?')}"
         advice = "To undo Concat or a function, batch with return_layout=True and pass the layout."
-        path = ".".join(map(str, steps))
-        raise fault(ShapeError, path, f"has {size}, in a batch of {count}", advice=advice)
+        problem = f"has {size}, in a batch of {count}"
+        raise fault(ShapeError, path, problem, advice=advice if real is None else "")
     if kind not in CONTAINERS:
         return [value] * count
-    columns = {key: _split(child, count, (*steps, key)) for key, child in split(value).items()}
+    columns = {key: _split(part, count, (*steps, key), real) for key, part in split(value).items()}
     container = container_of(value)
     return [
         rebuild(container, {k: rows[row] for k, rows in columns.items()}) for row in range(count)

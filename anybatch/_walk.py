@@ -15,6 +15,7 @@ from anybatch._kept import copied
 from anybatch._kernel import kernel
 from anybatch._kinds import (
     ABSENT,
+    ARRAY,
     EMPTY,
     GAP,
     KEPT,
@@ -114,8 +115,11 @@ class Walk:
         if not real and not (taken and NONE in found):
             node = self._without_array(site, Node())
         elif taken or site.missing == "keep":
+            arrays = site.named or site.whole or real <= {ARRAY, EMPTY}
             values_or_none = [None if value is ABSENT else value for value in values]
-            node = self._without_array(site, self._whole(site, values_or_none, at), not taken)
+            node = self._without_array(
+                site, self._whole(site, values_or_none, at), not taken, arrays
+            )
         else:
             rest = [index for index, kind in enumerate(kinds) if kind in real]
             node = self._visit(site, [values[i] for i in rest], [at[i] for i in rest])
@@ -153,7 +157,7 @@ class Walk:
         """Finish a field that may be an array or a container in another batch."""
         if unexplored:
             self.unexplored.append(site.path)
-            if adds and site.matched:
+            if adds:
                 node.added = [Added(site, *added) for added in site.added]
         return node
 

@@ -33,6 +33,8 @@ class Unreadable:
 
 
 ONES = np.ones(2)
+MASKED = np.ma.array(ONES, mask=[0, 1])
+LINKED = [{"x": np.ones((2, n)), "y": [0]} for n in (2, 2, 3)]
 GRAPHS = [{"n": np.ones(100), "x": np.int8([50])}] * 2
 SHIFTED = rule(Concat(shift="n"), n=Concat())
 CASES = [
@@ -61,7 +63,6 @@ CASES = [
     (xs([1]), rule(Pad("a")), DTypeError, 'pad value "a"', ()),
     (xs(1, 300), rule(Stack(dtype="uint8")), DTypeError, "300  sample 1", (1,)),
     (xs(1, 300), {"dtypes": {"int64": "int8"}}, DTypeError, "would change in int8", (1,)),
-    (xs(0.5, 2**53 + 1), {}, DTypeError, "accept rounding to float64", (1,)),
     (xs(1, 2**63), {}, DTypeError, 'dtype="uint64"', (1,)),
     (xs(ONES, ONES, np.array(["a", "b"])), {}, DTypeError, "no common dtype", (2,)),
     (xs(np.array("a")), rule(Stack(dtype="f4")), DTypeError, "can't become float32", ()),
@@ -82,6 +83,17 @@ CASES = [
     ([{"xx": 1, "name": 1}], rule(Pad()), StructureError, "nearest path is 'xx'", ()),
     ([{"xx": 1}], rule(ab.Drop()), StructureError, "matches nothing", ()),
     (xs(ONES, np.ma.array(ONES, mask=[0, 1])), {}, BatchError, "masked", (1,)),
+    (xs(MASKED), rule(Pad(size=3, side="left")), BatchError, r"size=3, side=.left., mask", (0,)),
+    ([{"x": MASKED, "y": ONES}], rule(Pad(like="y"), y=Pad()), BatchError, 'like="y", mask', (0,)),
+    ([Point(MASKED, 1)], {}, BatchError, "masked", (0,)),
+    (xs(np.ma.array(np.ones(1, "f4,f4"), mask=True)), {}, BatchError, "masked fields", (0,)),
+    (LINKED, rule(Concat(), y=Concat(shift="x")), ShapeError, '"x": Keep.., "y": Keep', (2,)),
+    (LINKED, rule(Pad(axes=0), y=Pad(like="x")), ShapeError, '"x": Keep.., "y": Keep', (2,)),
+    ([*LINKED[:2], {"y": []}], rule(Concat(), y=Concat(shift="x")), StructureError, "fill", (2,)),
+    ([{"x": ONES, "y": 1}], rule(Pad(like="y"), y=Pad()), ShapeError, "which is no array", ()),
+    (xs(np.ones((1,) * 64)), {}, ShapeError, "rank 64", ()),
+    (xs(np.full((1,) * 40, 300)), rule(Stack(dtype="u1")), DTypeError, "300", (0,)),
+    (xs([[1], 2], [10**30 + 1]), {}, DTypeError, "31 digits", (1,)),
     (xs(ONES, Unreadable()), {}, BatchError, "the file is closed", (1,)),
     (xs([1], [1] * 99, [1]), {"pad": True, "max_bytes": 99}, BatchError, "max_bytes", (1,)),
 ]
@@ -115,6 +127,14 @@ def test_an_error_names_the_field_the_samples_and_fixes_that_work(to, case):
         ab.batch(samples, to=to, **fixed)
     with pytest.raises(kind):
         ab.batch(samples[::-1], to=to, **options)
+
+
+def test_an_int_that_no_float_holds_can_be_rounded_on_request():
+    samples = xs(0.5, 2**53 + 1)
+    with pytest.raises(DTypeError, match="accept rounding to float64") as caught:
+        ab.batch(samples)
+    rounded, kept = (ab.batch(samples, **fixed)["x"] for fixed in pasted_fixes(caught.value, {}))
+    assert rounded.tolist() == [0.5, 2**53] and kept == [0.5, 2**53 + 1]
 
 
 def test_the_whole_message():
@@ -276,3 +296,16 @@ def test_arrays_on_different_devices():
         ab.batch(samples)
     (fixed,) = pasted_fixes(caught.value, {})
     assert ab.batch(samples, **fixed)["x"].tolist() == [[1]] * 3
+
+
+def test_a_fix_for_a_kept_array_leaves_the_list_alone():
+    pytest.importorskip("jax")
+    samples, options = xs({"id": np.array([2**40])}), rule(Keep(convert=True))
+    with pytest.raises(DTypeError) as caught:
+        ab.batch(samples, to="jax", **options)
+    assert [fixed["rules"] for fixed in pasted_fixes(caught.value, options)] == [{"x": Keep()}]
+
+
+def test_a_dtype_without_zero_needs_another_pad_value():
+    with pytest.raises(DTypeError, match="pad value 0"):
+        ab.batch([np.ones(1, "float8_e8m0fnu")], pad=True)

@@ -101,8 +101,31 @@ def test_without_a_layout_the_first_axis_is_split(to):
             "no": None,
         }
 
-    for count in (1, 2, 3):
+    for count in (1, 3):
         samples = [sample(n) for n in range(count)]
         assert_same(ab.unbatch(ab.batch(samples, to=to)), samples)
     assert ab.unbatch(ab.batch(["a", "b"])) == ["a", "b"]
     assert ab.unbatch(ab.batch([["a", "x"], ["b", "y"], ["c", "z"]]))[2] == ["c", "z"]
+
+
+def test_without_a_layout_a_list_that_could_be_read_two_ways_is_refused():
+    rules = {"boxes": ab.Keep()}
+    for samples in ([{"boxes": np.ones((2, 4)), "n": 1}] * 2, [{"boxes": np.ones(3)}] * 2):
+        with pytest.raises(ab.StructureError, match="return_layout"):
+            ab.unbatch(ab.batch(samples, rules=rules))
+    samples = [{"boxes": np.ones(3), "n": np.array(1)}] * 2
+    assert_same(ab.unbatch(ab.batch(samples, rules=rules)), samples)
+    with pytest.raises(ab.BatchError, match=r"unbatch\(\*result\)"):
+        ab.unbatch(ab.batch([1], return_layout=True))
+
+
+@pytest.mark.parametrize("rows", [2, 3])
+def test_cropped_predictions_go_back_to_their_samples(rows):
+    made, layout = ab.batch([{"x": [1, 2]}, {"x": [3, 4]}], pad=True, rows=rows, return_layout=True)
+    made["pred"] = layout.crop(made["x"] * 10, like="x")
+    assert [sample["pred"].tolist() for sample in ab.unbatch(made, layout)] == [[10, 20], [30, 40]]
+
+
+def test_a_field_below_one_that_is_absent_everywhere_is_not_present():
+    _, layout = ab.batch([(1, {})], missing={"1.t.b": "fill"}, return_layout=True)
+    assert layout.present("1.t.b").tolist() == [False] and layout.present(0).tolist() == [True]

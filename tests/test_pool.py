@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import anybatch as ab
-from tests.support import host
+from tests.support import host, run_python
 
 SIZE = 1 << 17
 
@@ -88,3 +88,22 @@ def test_a_long_run_does_not_grow():
     sizes = [run(range(start, start + 1024)) for start in range(0, 3072, 1024)]
     tracemalloc.stop()
     assert sizes[2] - sizes[0] < 100_000
+
+
+def test_what_is_idle_is_bounded_in_bytes():
+    sample = {
+        "large": np.ones(16 * SIZE, "f4"),
+        **{key: np.ones(SIZE // 4, "f4") for key in range(9)},
+    }
+    batcher = ab.Batcher()
+    tracemalloc.start()
+    held = [batcher([sample])["large"] for _ in range(20)]
+    del held
+    idle = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert idle < 4.5 * sum(array.nbytes for array in sample.values())
+
+
+def test_a_batch_that_outlives_the_modules_ends_quietly():
+    code = "import numpy as np, anybatch; b = anybatch.Batcher(); np.k = b, b([np.ones(1 << 18)])"
+    assert run_python(code).stderr == ""

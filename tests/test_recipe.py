@@ -88,3 +88,10 @@ def test_a_change_of_jaxs_mode_is_noticed():
         batcher = settled([2**40], to="jax")
     with pytest.raises(ab.DTypeError):
         batcher([2**40])
+
+
+@pytest.mark.parametrize(("dtype", "large"), [("uint64", 2**63), ("float64", 2**70)])
+def test_a_requested_dtype_holds_after_numbers_that_needed_no_cast(dtype, large):
+    batcher = ab.Batcher(rules={"": ab.Stack(dtype=dtype)})
+    for samples in ([large], [large], [1]):
+        check(batcher(samples), samples, dtype=dtype)

@@ -111,3 +111,36 @@ def test_a_shift_beyond_the_dtype_is_fine_if_the_sums_fit():
 def test_dtypes_also_apply_to_added_keys():
     _, lengths = ab.batch([[1]], rules={"": ab.Pad(lengths=True)}, dtypes={"int64": "int16"})
     check(lengths, [1], dtype="i2")
+
+
+@pytest.mark.parametrize("missing", ["keep", {"n": "keep"}])
+def test_a_shift_is_never_skipped(missing):
+    graphs = [{"n": np.ones(2), "e": [0]}, {"e": []}, {"n": np.ones(2), "e": [0]}]
+    rules = {"n": ab.Concat(), "e": ab.Concat(shift="n")}
+    with pytest.raises(ab.StructureError, match="'e' is shifted by 'n', which is not concatenated"):
+        ab.batch(graphs, rules=rules, missing=missing)
+    check(ab.batch(graphs, rules=rules, missing="fill")["e"], [0, 2])
+    with pytest.raises(ab.ShapeError, match="'root' has rank 0"):
+        ab.batch([{"n": np.ones(2), "root": 0}], rules={"n": ab.Concat(), "r*": rules["e"]})
+
+
+def test_graphs_without_edges_have_integer_edges():
+    rules = {"n": ab.Concat(), "e": ab.Concat(1, shift="n")}
+    check(ab.batch([{"n": [1], "e": [[], []]}], rules=rules)["e"], np.empty((2, 0), "i8"))
+
+
+@pytest.mark.parametrize("missing", ["keep", "fill"])
+@pytest.mark.parametrize("second", [[3], None])
+def test_a_containers_rule_adds_its_keys_also_for_a_missing_field(missing, second):
+    made = ab.batch([([1], second), ([1], None)], rules={"": ab.Pad(lengths=True)}, missing=missing)
+    assert len(made) == 4
+
+
+def test_a_scalar_takes_an_inherited_pad_value_only_if_it_can():
+    made = ab.batch([{"x": [1], "n": 1, "flag": True}], rules={"*": ab.Pad(-100)}, rows=2)
+    assert (made["n"].tolist(), made["flag"].tolist()) == ([1, -100], [True, False])
+
+
+def test_like_an_absent_field_with_a_size_pads_one_axis():
+    rules = {"a": ab.Pad(buckets=[4]), "b": ab.Pad(like="a")}
+    assert ab.batch([{"b": np.ones((2, 3))}], rules=rules, missing="fill")["b"].shape == (1, 4, 3)

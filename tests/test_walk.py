@@ -276,3 +276,10 @@ def test_added_keys_are_appended_to_a_tuple():
 def test_drop_frees_a_name():
     rules = {"x": ab.Pad(mask="m"), "m": ab.Drop()}
     check(ab.batch([{"x": [1], "m": 5}], rules=rules)["m"], [[True]])
+
+
+def test_a_kept_user_dict_is_a_copy_too():
+    sample = {"x": [UserDict(a=[1])]}
+    (kept,) = ab.batch([sample])["x"][0]
+    kept["a"].pop()
+    assert type(kept) is UserDict and sample == {"x": [{"a": [1]}]}

@@ -110,6 +110,10 @@ def test_grain(to, workers):
         (torch.ones(1, requires_grad=True), {}, "requires grad"),
         (torch.ones(1, requires_grad=True) * 2, {"rules": {"x": ab.Keep()}}, "requires grad"),
         (lambda: 0, {}, "can't leave the worker"),
+        ([{"a": np.array(lambda: 0)}], {}, "can't leave the worker"),
+        (np.array([(lambda: 0,)], [("f", "O")]), {}, "can't leave the worker"),
+        ({lambda: 0: 1}, {}, "can't leave the worker"),
+        (torch.ones(1).to_mkldnn(), {"rules": {"x": ab.Keep()}}, "can't leave the worker"),
         (np.array([lambda: 0]), {}, "can't leave the worker"),
         (1, {"rules": {"x": lambda values: (value for value in values)}}, "can't leave the worker"),
     ],
@@ -117,6 +121,54 @@ def test_grain(to, workers):
 def test_what_cannot_travel_fails_in_the_worker(sample, options, text):
     with pytest.raises(ab.BatchError, match=f"'x' .*{text}"):
         list(loader([{"x": sample}], ab.Batcher(to="torch", **options)))
+
+
+@pytest.mark.parametrize("size", [SMALL, LARGE])
+def test_kept_tensors_arrive_as_they_are(size):
+    imaginary = torch.full((size,), 1j)
+    jagged = torch.nested.nested_tensor([torch.ones(1), torch.ones(2)], layout=torch.jagged)
+    sample = {"conj": imaginary.conj(), "neg": imaginary.conj().imag, "jagged": jagged}
+    (made,) = loader([sample], ab.Batcher(rules={"*": ab.Keep()}))
+    assert (made["conj"][0] == -1j).all() and (made["neg"][0] == -1).all()
+    assert [len(part) for part in made["jagged"][0].unbind()] == [1, 2]
+
+
+@pytest.mark.parametrize("device", [None, "cpu"])
+@pytest.mark.parametrize(
+    "edit", [torch.Tensor.requires_grad_, torch.nn.Parameter, torch.Tensor.to_sparse]
+)
+def test_any_tensor_made_from_a_batch_arrives(device, edit):
+    from anybatch_adapters.torch import TorchAdapter
+
+    batcher = ab.Batcher(to=TorchAdapter(device))
+    (made,) = loader([np.ones(2)], lambda samples: edit(batcher(samples)))
+    expected = edit(torch.ones(1, 2))
+    assert (made.requires_grad, made.is_sparse, made.is_leaf) == (
+        expected.requires_grad,
+        expected.is_sparse,
+        True,
+    )
+    assert made.to_dense().tolist() == [[1, 1]]
+
+
+def test_an_array_api_library_behind_a_worker():
+    import array_api_strict as xp
+
+    (made,) = loader([xp.ones(1)], ab.Batcher())
+    check(made, [[1.0]], "array_api_strict")
+    with pytest.raises(ab.BatchError, match="different devices"):
+        list(loader([xp.ones(1), xp.ones(1, device=xp.Device("device1"))], ab.Batcher()))
+
+
+def test_batches_of_batches_keep_their_framework(to):
+    (made,) = loader([1, 2], lambda samples: ab.batch([ab.batch(samples, to=to)]))
+    check(made, [[1, 2]], to)
+
+
+def test_a_batch_that_is_sent_twice_arrives_as_two():
+    (pair,) = loader([np.ones(LARGE)], lambda samples: [(made := ab.batch(samples)), made[:]])
+    pair[1] *= 2
+    assert (pair[0] == 1).all() and (pair[1] == 2).all()
 
 
 def test_a_worker_that_ends_before_its_result_is_read():

@@ -150,3 +150,15 @@ RULES = {"v": ab.Concat(offsets=True), "m": ab.Pad(mask=True), "d": ab.Pad(lengt
 def test_columns_give_the_same_batch_as_rows(form, rows):
     batcher = ab.Batcher(rules=RULES, missing="fill", rows=4, row_mask="real")
     assert_same(batcher.columns(form(pa.Table.from_pylist(ROWS)[rows])), batcher(ROWS[rows]))
+
+
+def test_a_zarr_group_is_kept():
+    group = zarr.group()
+    assert ab.batch([{"g": group}])["g"][0] is group
+
+
+def test_columns_that_cannot_be_read():
+    with pytest.raises(ab.BatchError, match="several columns named 'a'"):
+        ab.Batcher().columns(pd.DataFrame([[1, 2, 3]], columns=["b", "a", "a"]))
+    with pytest.raises(ab.BatchError, match=r"'x' can't be batched.*sparse"):
+        ab.Batcher().columns({"x": torch.eye(2).to_sparse()})
