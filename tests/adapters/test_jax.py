@@ -1,6 +1,8 @@
 import pickle
 import socket
 import threading
+import time
+from collections import UserDict
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -184,12 +186,53 @@ def test_prefetch_fails_clearly(sharding):
         list(prefetch([{"a": {"id": np.array([2**40])}}]))
     with pytest.raises(ab.ShapeError, match="rows="):
         list(prefetch([{"x": np.ones(6)}], sharding))
-    with pytest.raises(ab.ShapeError, match=r"'c'.*no batch axis"):
+    with pytest.raises(ab.ShapeError, match=r"'c' has 8.*no batch axis"):
         list(prefetch([{"x": np.ones(4), "y": np.ones(4), "c": np.ones(8)}], sharding))
     with pytest.raises(ab.BatchError, match="size"):
         prefetch([], size=0)
     with pytest.raises(ZeroDivisionError):
         list(prefetch(np.ones(1 // n) for n in (1, 0)))
+
+
+def test_prefetch_leaves_kept_arrays_alone_beside_a_concatenated_field():
+    rules = {"x": ab.Concat(index=True), "k": ab.Keep()}
+    samples = [{"x": np.ones(2, ">f4"), "k": np.full(8, 2**40)}] * 4
+    (made,) = prefetch([ab.batch(samples, to="numpy", rules=rules, row_mask="real")])
+    assert made["k"][0] is samples[0]["k"] and isinstance(made["x"], jax.Array)
+
+
+def test_prefetch_takes_any_arrays_to_the_callers_default_device():
+    torch, device = pytest.importorskip("torch"), jax.devices("cpu")[2]
+    with jax.default_device(device):
+        batches = prefetch([UserDict(a=torch.ones(2), b=np.ones(2, ">i8"))])
+    assert [(a.devices(), a.tolist()) for a in next(batches).values()] == [({device}, [1, 1])] * 2
+
+
+def test_prefetch_lets_go_of_its_source_on_an_early_break():
+    reading = threading.Lock()
+
+    def source():
+        while True:
+            with reading:
+                time.sleep(0.05)
+            yield np.ones(1)
+
+    for _ in prefetch(source()):
+        time.sleep(0.01)
+        break
+    assert not reading.locked()
+
+
+def test_rows_can_be_taken_from_any_sharded_batch(sharding):
+    options = {"to": JaxAdapter(sharding), "pad": True, "return_layout": True}
+    made, layout = ab.batch([[1] * n for n in (1, 2, 1, 2)], **options)
+    assert [part.tolist() for part in layout.crop(made, like="")] == [[1], [1, 1]] * 2
+    assert [row.tolist() for row in ab.unbatch(made)] == [[1, 0], [1, 1]] * 2
+
+
+def test_a_kept_random_key_leaves_a_worker():
+    (made,) = loader([jax.random.key(7)], ab.Batcher(rules={"": ab.Keep()}))
+    assert made[0] == jax.random.key(7)
 
 
 PROCESS = """

@@ -2,8 +2,8 @@
 
 import copy
 import dataclasses
-from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections import UserDict, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -24,17 +24,17 @@ def prefetch(batches: Iterable[Any], device: Any = None, size: int = 2) -> Itera
     the host. 64-bit values are checked before they are narrowed.
 
     Args:
-        batches: Batches of NumPy or JAX arrays, such as a loader.
+        batches: Batches of any framework's arrays, such as a loader.
         device: As for `JaxAdapter`.
         size: How many batches to keep ready.
     """
     if isinstance(size, bool) or not isinstance(size, int) or size < 1:
         raise BatchError(f"size must be a positive integer, not {size!r}")
     adapter, source = JaxAdapter(device), iter(batches)
-    x64 = adapter.dtype_for(np.dtype("int64")) == np.int64
+    x64, default = jax.enable_x64.value, jax.default_device.value
 
     def transfer_next() -> Any:
-        with jax.enable_x64(x64):  # the caller's mode may hold only for its own thread
+        with jax.enable_x64(x64), jax.default_device(default):  # they hold per thread
             return _transfer(next(source, _END), adapter)
 
     return _ahead(transfer_next, size)
@@ -48,7 +48,8 @@ def _ahead(produce: Callable[[], Any], size: int) -> Iterator[Any]:
             pending.append(thread.submit(produce))
             yield made
     finally:
-        thread.shutdown(wait=False, cancel_futures=True)
+        # Wait for the read in progress, or the next epoch would share the loader with it.
+        thread.shutdown(cancel_futures=True)
 
 
 class _Narrowing(JaxAdapter):
@@ -59,48 +60,51 @@ class _Narrowing(JaxAdapter):
 
 
 def _transfer(made: Any, adapter: JaxAdapter) -> Any:
-    sizes: Counter[int] = Counter()
-    _map(made, "", None, lambda _, array: sizes.update(array.shape[:1]))
-    rows = sizes.most_common(1)[0][0] if sizes else -1
-    shards = adapter.shards[0] if adapter.shards else 1
+    sizes: dict[int, str] = {}  # of the first axes, each with a field that has it
+    _map(made, "", None, lambda path, array: [sizes.setdefault(n, path) for n in array.shape[:1]])
+    if len(sizes) > 1 and adapter.shards[:1] > (1,):
+        found = ", ".join(f"'{path}' has {size}" for size, path in sizes.items())
+        advice = "A concatenated field has no batch axis to split over devices: use Pad for it"
+        raise ShapeError(f"the fields differ in their rows: {found}. {advice}")
 
     def put(path: str, array: Any) -> Any:
-        dtype = adapter.dtype_for(array.dtype.newbyteorder("=")) if _on_host(array) else array.dtype
-        if dtype is None:
-            return array
-        if shards > 1 and array.ndim and rows > 0 and len(array) != rows:
-            problem = f"has {len(array)} rows in a batch of {rows}: it has no batch axis to split"
-            raise ShapeError(f"'{path}' {problem}. Use Pad for it, not Concat", path=path)
-        if array.ndim and len(array) % shards:
-            problem = f"has {len(array)} rows, which {shards} shards don't divide"
-            raise ShapeError(f"'{path}' {problem}. Batch with rows= and row_mask=", path=path)
-        if _on_host(array) and (dtype != array.dtype or type(array) is not np.ndarray):
-            rules = {"**.*": Keep(convert=True)}
-            (array,) = batch([{path: array}], to=_Narrowing(), rules=rules)[path]
+        if not isinstance(array, jax.Array):
+            plain = type(array) is np.ndarray and array.dtype.isnative
+            if not plain or adapter.dtype_for(array.dtype) is not array.dtype:
+                rules = {"**.*": Keep(convert=True)}
+                (array,) = batch([{path: array}], to=_Narrowing(), rules=rules)[path]
+            if adapter.dtype_for(array.dtype) is None:
+                return array
+        for axis, (size, parts) in enumerate(zip(array.shape, adapter.shards, strict=False)):
+            if size % parts:
+                fix = (
+                    f"Pad it with multiple_of={parts}" if axis else "Batch with rows= and row_mask="
+                )
+                problem = f"has size {size} on axis {axis}, which {parts} shards don't divide"
+                raise ShapeError(f"'{path}' {problem}. {fix}", path=path)
         return adapter.place(array)
 
-    return _map(made, "", rows, put)
+    return _map(made, "", set(sizes), put)
 
 
-def _map(value: Any, path: str, rows: int | None, function: Callable[[str, Any], Any]) -> Any:
-    """Apply a function to the batched arrays. Without `rows`, only to those outside lists."""
+def _map(value: Any, path: str, rows: set[int] | None, function: Callable[[str, Any], Any]) -> Any:
+    """Apply a function to the batched arrays. Without `rows`, not to those in a list of fields."""
 
     def inside(key: Any, child: Any) -> Any:
         return _map(child, f"{path}.{key}" if path else str(key), rows, function)
 
-    if isinstance(value, np.ndarray | jax.Array):
+    if _is_array(value):
         return function(path, value)
-    if isinstance(value, dict):
-        fresh = copy.copy(value)
+    if isinstance(value, Mapping):
+        fresh: Any = copy.copy(value) if isinstance(value, dict | UserDict) else {}
         fresh.update({key: inside(key, child) for key, child in value.items()})
         return fresh
     if isinstance(value, tuple):
         keys = getattr(value, "_fields", range(len(value)))
         return tuple.__new__(type(value), map(inside, keys, value))
     if isinstance(value, list):
-        if rows is None or (len(value) == rows and not _are_batched(value, rows)):
-            return value
-        return [inside(position, child) for position, child in enumerate(value)]
+        by_position = not path or (rows is not None and _by_position(value, rows))
+        return [inside(*pair) for pair in enumerate(value)] if by_position else value
     names = _field_names(value)
     fresh = copy.copy(value) if names else value
     for name in names:
@@ -108,15 +112,17 @@ def _map(value: Any, path: str, rows: int | None, function: Callable[[str, Any],
     return fresh
 
 
-def _are_batched(items: list[Any], rows: int) -> bool:
-    return all(isinstance(item, jax.Array) and item.shape[:1] == (rows,) for item in items)
+def _by_position(items: list[Any], rows: set[int]) -> bool:
+    """Tell whether a list is sure to hold batched arrays. Leaving one on the host does no harm."""
+    first_axes = {item.shape[:1] for item in items if _is_array(item)}
+    return len(items) not in rows and any(first_axes == {(size,)} for size in rows)
+
+
+def _is_array(value: Any) -> bool:
+    return hasattr(value, "__dlpack__") and hasattr(value, "shape")
 
 
 def _field_names(value: Any) -> list[str]:
     cls = type(value)
     fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
     return [field.name for field in getattr(cls, "__attrs_attrs__", fields)]
-
-
-def _on_host(array: Any) -> bool:
-    return isinstance(array, np.ndarray)
