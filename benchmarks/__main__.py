@@ -3,20 +3,23 @@
 import json
 import os
 import platform
+import statistics
 import subprocess
 import sys
+import time
 import warnings
 from collections.abc import Iterable, Sequence
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
 import anybatch as ab
 from benchmarks import scaling
-from benchmarks.timing import race
-from benchmarks.workloads import COLD, MAIN, NEARBY, OURS, Result, measure
+from benchmarks.timing import duration, race
+from benchmarks.workloads import MAIN, NEARBY, OURS, Result, measure
 
 CHART = Path(__file__).parent.parent / "docs" / "speed.svg"
 
@@ -29,9 +32,15 @@ def main(arguments: list[str]) -> None:
         print(
             json.dumps({f"{r.workload.name} {p}": r.speedup(p) for r in results for p in r.times})
         )
+    elif arguments[:1] == ["--cold"]:
+        (workload,) = (workload for workload in MAIN if workload.name == arguments[1])
+        data, batcher = workload.make(), ab.Batcher(to="torch", **workload.options)
+        start = time.perf_counter()
+        batcher(data)
+        print(time.perf_counter() - start)
     elif arguments:
         chosen = [w for w in MAIN + NEARBY if any(w.name.startswith(name) for name in arguments)]
-        _speed_table([measure(workload) for workload in chosen], {})
+        _speed_table([measure(workload) for workload in chosen])
     else:
         _everything()
 
@@ -42,34 +51,39 @@ def _everything() -> None:
     print(f"{_processor()}, {os.cpu_count()} cores; Python {platform.python_version()}, ", end="")
     print(f"NumPy {np.__version__}, torch {torch.__version__}; C kernel: {ab.accelerated}\n")
     results = [measure(workload) for workload in MAIN]
-    _speed_table(results, _without_the_kernel())
+    _speed_table(results)
     chart.draw(results, CHART)
-    nearby = ((r, *r.workload.targets) for r in map(measure, NEARBY))
-    _table(
-        ["Workload", "anybatch", "Peer", "Peer's time", "Times as fast"],
-        ((r.workload.name, r.times[OURS], p, r.times[p], _ratio(r.speedup(p))) for r, p in nearby),
-    )
+    _speed_table([measure(workload) for workload in NEARBY])
+    _table(["Workload", "First call", "Warm call", "Without the kernel"], _cold_and_plain(results))
     _table(["What", "Measured", "Target"], [*scaling.report(), *_adapters(), *padding.report()])
 
 
-def _speed_table(results: list[Result], in_python: dict[str, float]) -> None:
+def _speed_table(results: list[Result]) -> None:
     rows = []
     for result in results:
         name, times = result.workload.name, result.times
         for index, (peer, target) in enumerate(result.workload.targets.items()):
             ratio, ours = result.speedup(peer), ("", "") if index else (name, times[OURS])
-            goal = _ratio(target) + (" (missed)" if target and ratio < target else "")
-            cold = _ratio(result.speedup(peer, COLD) if COLD in times else None)
-            plain = _ratio(in_python.get(f"{name} {peer}"))
-            rows.append((*ours, peer, times[peer], f"**{_ratio(ratio)}**", goal, cold, plain))
-    heads = ["Workload", "anybatch", "Peer", "Peer's time", "Times as fast", "Target"]
-    _table([*heads, "Cold", "No kernel"], rows)
+            goal = _ratio(target) + (", missed" if target and ratio < target else "")
+            rows.append((*ours, peer, times[peer], f"**{_ratio(ratio)}**", goal))
+    _table(["Workload", "anybatch", "Peer", "Its time", "Times as fast", "Target"], rows)
 
 
-def _without_the_kernel() -> dict[str, float]:
-    command = [sys.executable, "-m", "benchmarks", "--ratios"]
-    environment = {**os.environ, "ANYBATCH_NO_KERNEL": "1"}
-    return json.loads(subprocess.check_output(command, env=environment).splitlines()[-1])
+def _cold_and_plain(results: list[Result]) -> Iterable[tuple[object, ...]]:
+    ratios = _in_a_new_process("--ratios", ANYBATCH_NO_KERNEL="1")
+    for workload, times in results:
+        name, cold = workload.name, ""
+        if not workload.in_worker:
+            cold = duration(statistics.median(_in_a_new_process("--cold", name) for _ in range(3)))
+        peers = [peer for peer, target in workload.targets.items() if target]
+        plain = ", ".join(f"{_ratio(ratios[f'{name} {peer}'])} {peer}" for peer in peers)
+        yield name, cold, duration(times[OURS].median), plain
+
+
+def _in_a_new_process(*arguments: str, **environment: str) -> Any:
+    command = [sys.executable, "-m", "benchmarks", *arguments]
+    printed = subprocess.check_output(command, env={**os.environ, **environment})
+    return json.loads(printed.splitlines()[-1])
 
 
 def _adapters() -> Iterable[tuple[str, str, str]]:

@@ -19,8 +19,8 @@ def draw(results: list[Result], path: Path) -> None:
         for peer, color in ((library, "#3f51b5"), (HAND, "#9fa8da")):
             if peer in result.times:
                 ratio = result.speedup(peer)
-                bars = axes.barh(len(labels), ratio - 1, left=1, color=color)
-                axes.bar_label(bars, [f"{ratio:.1f}x"], padding=3)
+                axes.barh(len(labels), ratio - 1, left=1, color=color)
+                axes.text(max(ratio, 1) * 1.04, len(labels), f"{ratio:.3g}x", va="center")
                 labels.append(f"{result.workload.name}, vs {peer}")
     axes.set_xscale("log")
     axes.xaxis.set_minor_locator(NullLocator())

@@ -79,6 +79,12 @@ def tokens_by_hand(samples: list[Any]) -> Call:
     return call
 
 
+def ragged_records_by_hand(samples: list[Any]) -> Call:
+    regular = records_by_hand([{k: v for k, v in one.items() if k != "tags"} for one in samples])
+    ragged = tokens_by_hand([{"tags": sample["tags"]} for sample in samples])
+    return lambda: regular() | ragged()
+
+
 def token_lists_by_hand(samples: list[Any]) -> Call:
     def call() -> Any:
         made = {}

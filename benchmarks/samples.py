@@ -31,11 +31,16 @@ def records(count: int = 256, fields: int = 8, size: int = 16, dtype: str = "flo
     ]
 
 
-def tensor_records() -> list[Any]:
+def as_tensors(samples: list[Any]) -> list[Any]:
     return [
-        {k: torch.tensor(v) if isinstance(v, np.ndarray) else v for k, v in record.items()}
-        for record in records()
+        {k: torch.tensor(v) if isinstance(v, np.ndarray) else v for k, v in sample.items()}
+        for sample in samples
     ]
+
+
+def ragged_records() -> list[Any]:
+    """Records with one ragged field, which a `Batcher` plans anew in every call."""
+    return [{**record, "tags": np.arange(1 + n % 7)} for n, record in enumerate(records())]
 
 
 def digits(count: int = 8) -> list[Any]:

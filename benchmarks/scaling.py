@@ -11,6 +11,10 @@ from benchmarks.timing import race
 GROWTH = {
     "records: 10x the samples": (samples.records, partial(samples.records, 2560)),
     "records: 10x the fields": (samples.records, partial(samples.records, fields=98)),
+    "records: 10x those fields": (
+        partial(samples.records, fields=98),
+        partial(samples.records, fields=998),
+    ),
     "tokens: 10x the samples": (samples.tokens, partial(samples.tokens, 1280)),
     "images: 10x the bytes": (partial(samples.images, 32), partial(samples.images, 32, 708)),
 }
@@ -33,7 +37,11 @@ def report() -> list[tuple[str, str, str]]:
     for name in ("images", "views", "records", "tokens", "volumes"):
         most, size = peak(getattr(samples, name)())
         lines.append(
-            (f"{name}: peak memory beyond the batch", f"{most / size - 1:.1%}", "at most 10%")
+            (
+                f"{name}: peak memory beyond the batch",
+                f"{most / size - 1:.1%}",
+                "at most 10%" + ", missed" * (most > 1.1 * size),
+            )
         )
     for name, makers in GROWTH.items():
         small, large = (make() for make in makers)

@@ -15,8 +15,11 @@ class Timing(NamedTuple):
     spread: float  # half the interquartile range, relative to the median
 
     def __str__(self) -> str:
-        value, unit = (self.median * 1e6, "µs") if self.median < 1e-3 else (self.median * 1e3, "ms")
-        return f"{value:.3g} {unit} ±{self.spread:.0%}"
+        return f"{duration(self.median)} ±{self.spread:.0%}"
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds * 1e6:.3g} µs" if seconds < 0.9995e-3 else f"{seconds * 1e3:.3g} ms"
 
 
 def race(contenders: Mapping[str, Callable[[], Any]], rounds: int = ROUNDS) -> dict[str, Timing]:

@@ -1,7 +1,7 @@
 """The workloads, with their peers and targets, and how one is measured."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ import anybatch as ab
 from benchmarks import peers, samples
 from benchmarks.timing import Timing, race
 
-OURS, COLD, MEMCPY = "anybatch", "cold", "memcpy"
+OURS, MEMCPY = "anybatch", "memcpy"
 DEFAULT, HAND, PADDED = "default_collate", "by hand", "as_tensor + pad_sequence"
 PEERS: dict[str, Callable[[list[Any]], peers.Call]] = {
     DEFAULT: peers.default,
@@ -33,14 +33,15 @@ class Workload:
     options: Mapping[str, Any] = field(default_factory=dict)
     by_hand: Callable[[list[Any]], peers.Call] | None = None
     in_worker: bool = False
+    consume: Callable[[Any], Any] = id  # what the parent does with a batch from a worker
 
 
 class Result(NamedTuple):
     workload: Workload
     times: dict[str, Timing]
 
-    def speedup(self, peer: str, ours: str = OURS) -> float:
-        return self.times[peer].median / self.times[ours].median
+    def speedup(self, peer: str) -> float:
+        return self.times[peer].median / self.times[OURS].median
 
 
 _PAD = {"pad": True}
@@ -55,7 +56,11 @@ MAIN = [
         {DEFAULT: 10, HAND: 1.5, **_LIBRARIES},
         by_hand=peers.records_by_hand,
     ),
-    Workload("records of tensors", samples.tensor_records, {DEFAULT: 1, "tensordict": None}),
+    Workload(
+        "records of tensors",
+        lambda: samples.as_tensors(samples.records()),
+        {DEFAULT: 1, "tensordict": None},
+    ),
     Workload("8 small tuples", samples.digits, {DEFAULT: 1}),
     Workload(
         "tokens", samples.tokens, {PADDED: 8, HAND: 1.5, **_COLLATOR}, _PAD, peers.tokens_by_hand
@@ -73,13 +78,14 @@ MAIN = [
 ]
 
 
-def _like(
-    name: str, change: str, make: Callable[[], list[Any]] | None = None, **more: Any
-) -> Workload:
-    """Return a variation on a main workload, set beside the first of its library peers."""
+def _like(name: str, change: str, make: Any = None, consume: Any = id, **more: Any) -> Workload:
+    """Return a variation on a main workload, with its target against the library peer."""
     base = next(workload for workload in MAIN if workload.name == name)
     peer = next(peer for peer in base.targets if peer in PEERS)
-    return Workload(f"{name}: {change}", make or base.make, {peer: None}, {**base.options, **more})
+    changes = {"targets": {peer: base.targets[peer]}, "options": {**base.options, **more}}
+    return replace(
+        base, name=f"{name}: {change}", make=make or base.make, consume=consume, **changes
+    )
 
 
 NEARBY = [
@@ -89,13 +95,22 @@ NEARBY = [
     _like("views", "to NumPy", to="numpy"),
     _like("records", "100 of 20 float64 (7,)", partial(samples.records, 100, 20, 7, "float64")),
     _like("records", "as tuples", lambda: [tuple(one.values()) for one in samples.records()]),
+    Workload(
+        "records: with a ragged field",
+        samples.ragged_records,
+        {HAND: 1.5},
+        _PAD,
+        peers.ragged_records_by_hand,
+    ),
     _like("records", "to NumPy", to="numpy"),
     _like("records", "to JAX", to="jax"),
     _like("tokens", "200 of int32, up to 300", partial(samples.tokens, 200, 300, "int32")),
     _like("tokens", "with a mask", rules={"input_ids": ab.Pad(mask=True)}),
+    _like("tokens", "as tensors", lambda: samples.as_tensors(samples.tokens())),
     _like("tokens", "to JAX", to="jax"),
     _like("volumes", "Fortran order", partial(samples.volumes, order="F")),
     _like("volumes", "with a mask", rules={"image": ab.Pad(axes=(1, 2, 3), mask=True)}),
+    _like("images through a worker", "summed in the parent", consume=lambda made: made.sum()),
 ]
 
 
@@ -108,15 +123,14 @@ def measure(workload: Workload, peers_with_no_target: bool = True) -> Result:
             DEFAULT: _through_worker(data, default_collate),
         }
         check(calls[OURS](), calls[DEFAULT]())
-        times = race({name: partial(_drain, call) for name, call in calls.items()})
+        times = race(
+            {name: partial(_drain, call, workload.consume) for name, call in calls.items()}
+        )
         return Result(
             workload, {n: t._replace(median=t.median / _DRAINED) for n, t in times.items()}
         )
     made = batcher(data)
-    calls = {
-        OURS: _finished(partial(batcher, data), made),
-        COLD: _finished(partial(ab.batch, data, **options), made),
-    }
+    calls = {OURS: _finished(partial(batcher, data), made)}
     for name, target in workload.targets.items():
         if name == MEMCPY:
             calls[name] = peers.memcpy(made)
@@ -178,6 +192,6 @@ def _through_worker(data: list[Any], collate: Any) -> peers.Call:
     return partial(next, iter(loader))
 
 
-def _drain(next_batch: peers.Call) -> None:
+def _drain(next_batch: peers.Call, consume: Callable[[Any], Any]) -> None:
     for _ in range(_DRAINED):
-        next_batch()
+        consume(next_batch())
