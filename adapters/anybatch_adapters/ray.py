@@ -1,7 +1,6 @@
 """A collate function for Ray Data."""
 
 from collections.abc import Callable, Iterator, Mapping
-from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ from numpy.typing import NDArray
 from ray.data.collate_fn import ArrowBatchCollateFn
 
 from anybatch import Adapter, Batcher, BatchError, Concat, StructureError
+from anybatch_adapters._presets import check_options
 
 __all__ = ["batcher"]
 
@@ -103,9 +103,7 @@ def _leaves(node: Any, steps: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
 
 
 def _check_options(options: dict[str, Any]) -> None:
-    for name in options.keys() - signature(Batcher).parameters:
-        raise BatchError(f"{name} is not an option of Batcher")
-    Batcher(**options)
+    check_options(options)
     to = options.get("to")
     torch_adapter = isinstance(to, Adapter) and to.name == "torch"
     if not torch_adapter and to not in (None, "numpy", "torch", "jax"):
@@ -117,7 +115,8 @@ def _check_options(options: dict[str, Any]) -> None:
             "return_layout: Ray takes only a dict of arrays. Use Pad's mask or lengths instead"
         )
     for pattern, rule in (options.get("rules") or {}).items():
-        if to == "jax" and isinstance(rule, Concat):
+        if isinstance(rule, Concat) and not (torch_adapter or to == "torch"):
             raise BatchError(
-                f"rules[{pattern!r}]: Concat leaves no batch axis for Ray to shard. Use Pad"
+                f"rules[{pattern!r}]: Concat leaves no batch axis for Ray to shard or to read as "
+                'rows. Use Pad, or to="torch" with iter_torch_batches'
             )

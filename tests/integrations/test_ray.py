@@ -175,6 +175,8 @@ def test_a_batch_that_ray_would_mangle_is_an_error(columns, options, text):
         ({"return_layout": True}, "return_layout"),
         ({"to": JaxAdapter()}, "to must be"),
         ({"to": "jax", "rules": {"x": Concat()}}, r"rules\['x'\]: Concat"),
+        ({"rules": {"x": Concat()}}, r"rules\['x'\]: Concat.*iter_torch_batches"),
+        ({"to": "numpy", "rules": {"**": Concat()}}, "Concat leaves no batch axis"),
         ({"batch_size": 4}, "batch_size is not an option"),
         ({"rows": 0}, "rows must be"),
     ],
