@@ -3,19 +3,23 @@
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from inspect import signature
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from anybatch import Batcher, BatchError, Drop, Pad, ShapeError, Stack, StructureError
+from anybatch_adapters._presets import check_options, endless, rule_at
 
 __all__ = ["batcher"]
 
 _IGNORED = -100  # the label that the models' losses skip
 _LABEL_ALIASES = ("label", "label_ids")
-# Keys that end like this hold a text, maybe not the input's: labels, decoder_input_ids.
-_TEXT_ENDINGS = ("input_ids", "attention_mask", "token_type_ids", "labels")
+_TEXT_KEYS = ("input_ids", "attention_mask", "token_type_ids", "labels")
+# What processors make of images and sound. Its length may equal the text's by chance.
+_MEDIA_KEY = re.compile(
+    "pixel|input_features|input_values|feature_attention_mask|grid_thw|image_sizes|aspect_ratio"
+    "|spatial_shapes"
+)
 _SIZE_OPTIONS = ("size", "multiple_of", "buckets", "max_size", "truncate")
 _MOST_BATCHERS = 32  # samples may bring new keys for ever
 _INT64, _FLOAT32, _FLOAT64 = map(np.dtype, ("int64", "float32", "float64"))
@@ -46,6 +50,7 @@ class _Field(NamedTuple):
     """All that a field's rule depends on."""
 
     key: str
+    is_text: bool
     per_token: bool
     floats: bool
 
@@ -91,10 +96,10 @@ class _Collator:
                     advice = f'Remove one, as with rules={{"{alias}": Drop()}}'
                     raise _fault(StructureError, alias, position, "would replace 'labels'", advice)
                 inputs["labels"] = inputs.pop(alias)
-        if inputs.get("attention_mask") is None:
+        if (mask := inputs.get("attention_mask")) is None:
             inputs["attention_mask"] = np.ones(len(tokens), np.int64)
         if self._causal and inputs.get("labels") is None:
-            inputs["labels"] = tokens
+            inputs["labels"] = _causal_labels(tokens, mask, position)
         return inputs
 
     def _batcher_for(self, fields: tuple[_Field, ...]) -> Batcher:
@@ -129,8 +134,7 @@ class _Collator:
 
     def _rule(self, field: _Field, text: Pad) -> Pad | Stack | None:
         """Return a field's rule, or `None` if the preset has no say in it."""
-        key, own = field.key, _rule_for(field.key, self._rules)
-        is_text = key.endswith(_TEXT_ENDINGS)
+        key, is_text, own = field.key, field.is_text, _rule_for(field.key, self._rules)
         if not ((is_text or field.per_token) and isinstance(own, Pad | None)):
             return None
         dtype = self._dtypes[_FLOAT64] if field.floats else self._dtypes.get(_INT64, _INT64)
@@ -154,17 +158,51 @@ class _Collator:
         return 1 if key == "special_tokens_mask" else 0  # padding is a special token
 
 
+def _causal_labels(tokens: Any, mask: Any, position: int) -> Any:
+    """Return the tokens as labels, but for the padding that a sample came with."""
+    if not _length(mask) or 0 not in (mask := _listed(mask)):
+        return tokens
+    if len(mask) != len(tokens):
+        problem = f"has {len(mask)} entries for {len(tokens)} tokens"
+        raise _fault(ShapeError, "attention_mask", position, problem, "Give it one per token.")
+    return [token if real else _IGNORED for token, real in zip(_listed(tokens), mask, strict=True)]
+
+
+def _listed(values: Any) -> Any:
+    return values.tolist() if hasattr(values, "tolist") else values
+
+
 def _fields(samples: list[dict[str, Any]]) -> tuple[_Field, ...]:
-    fields = []
-    for key in sorted({key for sample in samples for key in sample if isinstance(key, str)}):
+    fields, keys = [], {key for sample in samples for key in sample if isinstance(key, str)}
+    for key in sorted(keys):
         holders = [sample for sample in samples if sample.get(key) is not None]
+        if key not in _TEXT_KEYS and (
+            _MEDIA_KEY.search(key) or any(_has_axes(sample[key], 3) for sample in holders)
+        ):
+            continue
         per_token = all(_length(sample[key]) == len(sample["input_ids"]) for sample in holders)
         floats = key.endswith("labels") and any(
             sample[key] is not sample["input_ids"] and _has_floats(sample[key])
             for sample in holders
         )
-        fields.append(_Field(key, per_token, floats))
+        fields.append(_Field(key, _is_text(key, keys), per_token, floats))
     return tuple(fields)
+
+
+def _is_text(key: str, keys: set[str]) -> bool:
+    """Tell whether a key belongs to a text, maybe not the input's: labels, decoder_input_ids."""
+    for name in _TEXT_KEYS:
+        if key.endswith(name):
+            prefix = key.removesuffix(name)
+            # A model makes its decoder's ids from the labels.
+            return name == "labels" or prefix == "decoder_" or f"{prefix}input_ids" in keys
+    return False
+
+
+def _has_axes(value: Any, count: int) -> bool:
+    if count and isinstance(value, list | tuple):
+        return bool(value) and _has_axes(value[0], count - 1)
+    return len(getattr(value, "shape", ())) >= count
 
 
 def _length(value: Any) -> int | None:
@@ -175,24 +213,17 @@ def _length(value: Any) -> int | None:
     return shape[0] if shape else None
 
 
-def _has_floats(value: Any) -> bool:
+def _has_floats(value: Any, above: tuple[Any, ...] = ()) -> bool:
     if isinstance(value, list | tuple):
-        return not {int}.issuperset(map(type, value)) and any(map(_has_floats, value))
+        if {int}.issuperset(map(type, value)) or endless(value, above):
+            return False
+        return any(_has_floats(item, (*above, value)) for item in value)
     return isinstance(value, float) or "float" in str(getattr(value, "dtype", ""))
 
 
 def _rule_for(key: str, rules: Mapping[str, Any]) -> Any:
     """Return the rule that a `Batcher` would apply to a top-level key, if there is one."""
-    if key in rules:
-        return rules[key]
-    inherited = None
-    for pattern, rule in rules.items():
-        steps = ".".join(step for step in pattern.split(".") if step != "**")
-        if not steps:
-            inherited = inherited or rule
-        elif re.fullmatch(re.escape(steps).replace(r"\*", "[^.]*"), key):
-            return rule
-    return inherited
+    return rule_at(key, rules) or rule_at("", rules)
 
 
 def _completed(own: Pad, preset: Pad, text: Pad) -> Pad:
@@ -230,14 +261,10 @@ def _check_arguments(tokenizer: Any, causal: bool, options: dict[str, Any]) -> N
         )
     if not isinstance(causal, bool):
         raise BatchError(f"causal must be True or False, not {causal!r}")
-    for name in options.keys() - signature(Batcher).parameters:
-        raise BatchError(
-            f"{name} is not an option of Batcher. Lengths and pad values are set by rules, as in "
-            'rules={"input_ids": Pad(multiple_of=8)}'
-        )
     if isinstance(rules := options.get("rules"), Mapping):
         options = {**options, "rules": {**rules, "*.**": Pad()}}  # `like` may name a preset's Pad
-    Batcher(**options)
+    example = 'rules={"input_ids": Pad(multiple_of=8)}'
+    check_options(options, f". Lengths and pad values are set by rules, as in {example}")
 
 
 def _check_rules(rules: Mapping[str, Any]) -> None:

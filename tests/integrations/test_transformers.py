@@ -121,6 +121,64 @@ def test_an_end_token_that_is_also_the_pad_token_stays_a_label(tokenizer):
     check(batch["labels"], [[3, 4, end], [5, end, -100]], "torch")
 
 
+@pytest.mark.parametrize("convert", [list, np.array, torch.tensor, np.uint16])
+def test_padding_that_samples_came_with_is_no_label(sided, convert):
+    samples = [sided(text, padding="max_length", max_length=32) for text in TEXTS]
+    expected = DataCollatorForLanguageModeling(sided, mlm=False)(samples)
+    converted = [{key: convert(value) for key, value in one.items()} for one in samples]
+    batch = batcher(sided, causal=True)(converted)
+    assert_same(batch, dict(expected))
+    assert torch.equal(batch["labels"] == -100, batch["attention_mask"] == 0)
+
+
+def test_a_mask_that_cannot_tell_the_labels_is_refused(tokenizer):
+    with pytest.raises(ShapeError, match="'attention_mask' of sample 0 has 2 entries for 3"):
+        batcher(tokenizer, causal=True)([{"input_ids": [3, 4, 5], "attention_mask": [1, 0]}])
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("pixel_attention_mask", np.ones((1, 2), bool)),
+        ("pixel_attention_mask", np.ones((3, 2), bool)),
+        ("frame_attention_mask", np.ones(5, bool)),
+        ("pixel_values", np.ones((3, 1, 1), "float32")),
+        ("input_features", np.ones((3, 5), "float32")),
+        ("image_grid_thw", np.array([1, 4, 4])),
+        ("mask_labels", np.ones((3, 2, 2), "uint8")),
+        ("volume", [[[1]]] * 3),
+    ],
+)
+def test_what_is_no_text_is_only_stacked(tokenizer, key, value):
+    collate = batcher(tokenizer, rules={"input_ids": Pad(multiple_of=8)})
+    batch = collate([{"input_ids": [3, 4, 5], key: value}] * 2)
+    assert_same(batch[key], torch.from_numpy(np.array([value] * 2)))
+
+
+def test_a_rule_makes_a_field_of_three_axes_per_token(sided):
+    samples = [{"input_ids": [3] * n, "cross_attention_mask": np.ones((n, 1, 2))} for n in (3, 1)]
+    rules = {"cross_attention_mask": Pad(axes=0, like="input_ids")}
+    batch = batcher(sided, rules=rules)(samples)
+    assert batch["cross_attention_mask"][:, :, 0, 1].tolist() == batch["attention_mask"].tolist()
+
+
+def test_masks_without_ids_of_their_own_follow_their_text(tokenizer):
+    samples = [
+        {"input_ids": ids, "global_attention_mask": ids, "decoder_attention_mask": ids * 2}
+        for ids in ([1, 1], [1])
+    ]
+    batch = batcher(tokenizer)(samples)
+    check(batch["global_attention_mask"], [[1, 1], [1, 0]], "torch")
+    check(batch["decoder_attention_mask"], [[1, 1, 1, 1], [1, 1, 0, 0]], "torch")
+
+
+def test_labels_that_contain_themselves_are_named(tokenizer):
+    labels = []
+    labels.append(labels)
+    with pytest.raises(StructureError, match="'labels'"):
+        batcher(tokenizer)([{"input_ids": [3], "labels": labels}])
+
+
 def test_what_a_sample_has_is_kept_and_what_it_lacks_is_made(tokenizer):
     full = {"input_ids": [3, 4], "attention_mask": [0, 1], "labels": [-100, 4], "label": 1}
     batch = batcher(tokenizer, causal=True)([full, {"input_ids": [5], "label": 0}])
