@@ -1,9 +1,9 @@
 """Batches of `MetaTensor`s that MONAI can index, decollate and invert."""
 
-import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, fields, is_dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cache
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from monai.transforms import PadListDataCollate
 from monai.utils import MetaKeys, TraceKeys, TraceStatusKeys
 
 from anybatch import Batcher, BatchError, Drop, Keep, Layout, Pad, Stack
-from anybatch_adapters.torch import TorchAdapter
+from anybatch_adapters._presets import endless, joined, parts_of, rule_at, torch_options
 
 __all__ = ["batcher"]
 
@@ -34,18 +34,13 @@ def batcher(**options: Any) -> Callable[[Iterable[Any]], Any]:
     Raises:
         BatchError: An option is invalid, or doesn't suit MONAI.
     """
-    Batcher(**options)
-    to = options.get("to") or "torch"
-    if not (to in ("torch", torch) or isinstance(to, TorchAdapter)):
-        raise BatchError(f'to={to!r}: MONAI needs tensors. Give "torch" or a TorchAdapter')
-    if options.get("rows") is not None:
-        raise BatchError("rows: MONAI's tools would take the filler rows for samples")
+    options = torch_options("MONAI", options)
     if options.get("return_layout"):
         raise BatchError("return_layout: undo the padding with PadListDataCollate.inverse instead")
-    rules = dict(options.get("rules") or {})
+    rules = options["rules"]
     if not any("_meta_dict." in pattern for pattern in rules):
         rules.setdefault("**.*_meta_dict", _batch_meta_dicts)
-    return _Collate({**options, "to": to, "rules": rules, "return_layout": True})
+    return _Collate({**options, "return_layout": True})
 
 
 @dataclass
@@ -61,14 +56,18 @@ class _Field:
     def has_meta(self) -> bool:
         return any(isinstance(value, MetaTensor) for value in self.values)
 
-    def images(self) -> Iterator[tuple["_Field", int]]:
-        """Yield the fields from here down that have channels and spatial axes, with their rank."""
-        if self.rule is None or isinstance(self.rule, Stack | Pad):
-            rank = next((value.ndim for value in self.values if isinstance(value, _ARRAYS)), 0)
-            if rank >= (2 if self.has_meta else 3):
-                yield self, rank
+    @property
+    def is_image(self) -> bool:
+        """Whether its type alone says that it has channels and spatial axes."""
+        rank = next((value.ndim for value in self.values if isinstance(value, _ARRAYS)), 0)
+        return rank >= (2 if self.has_meta else 3)
+
+    def leaves(self) -> Iterator["_Field"]:
+        """Yield the fields from here down that may be stacked or padded."""
+        if not self.children and isinstance(self.rule, Stack | Pad | None):
+            yield self
         for child in self.children.values():
-            yield from child.images()
+            yield from child.leaves()
 
 
 # BatchInverseTransform undoes the padding only for a collate function of this base class.
@@ -84,32 +83,40 @@ class _Collate(PadListDataCollate):  # type: ignore[misc]
         if isinstance(batch, Mapping):
             raise BatchError("samples must be a list of samples, not a mapping")
         rows = [row for sample in batch for row in (sample if type(sample) is list else [sample])]
-        root = self._survey("", [row for row in rows if row is not None], None)
+        root = self._survey("", [row for row in rows if row is not None], None, ())
         centred = _centring_rules(root) if self.options.get("pad") else {}
         known, core = self.latest
         if centred != known:
             core = Batcher(**{**self.options, "rules": {**self.options["rules"], **centred}})
             self.latest = centred, core
         made, layout = core(rows)
-        return self._finish(root, made, layout, centred if self.may_nudge else {})
+        return self._finish(root, made, layout, centred)
 
-    def _survey(self, path: str, values: list[Any], inherited: Any) -> _Field:
-        own = _rule_for(path, self.options["rules"])
+    def _survey(
+        self, path: str, values: list[Any], inherited: Any, above: tuple[list[Any], ...]
+    ) -> _Field:
+        own = rule_at(path, self.options["rules"])
         field = _Field(path, values, own or inherited, {})
         one_array = own and path and any(isinstance(value, list) for value in values)
         if not (one_array or callable(own) or isinstance(own, Keep | Drop)):
             parts = [_parts(value, whole_sample=not path) for value in values]
+            rows = zip(parts, values, *above, strict=True)
+            if any(part and endless(value, tuple(outer)) for part, value, *outer in rows):
+                return field
             for key in {key: None for part in parts for key in part}:
-                below = f"{path}.{key}" if path else str(key)
-                field.children[key] = self._survey(below, [p.get(key) for p in parts], field.rule)
+                column, below = [part.get(key) for part in parts], joined(path, key)
+                field.children[key] = self._survey(below, column, field.rule, (*above, values))
         return field
 
-    def _finish(self, field: _Field, made: Any, layout: Layout, nudged: Mapping[str, Pad]) -> Any:
+    def _finish(self, field: _Field, made: Any, layout: Layout, centred: Mapping[str, Pad]) -> Any:
         """Turn what the core made of a field into what MONAI expects."""
         if made is None or callable(field.rule):
             return made
         if isinstance(made, torch.Tensor):
-            return _finish_tensor(field, made, layout, field.path in nudged)
+            in_centre = field.path in centred
+            # Only a MetaTensor can record its padding, so an image is one even if it needed none.
+            record = field.has_meta or (in_centre and field.is_image)
+            return _finish_tensor(field, made, layout, in_centre and self.may_nudge, record)
         if isinstance(made, np.ndarray):  # of strings or dates
             return made if made.ndim < 2 else _PerSample(made)
         if type(made) is list:
@@ -121,37 +128,16 @@ class _Collate(PadListDataCollate):  # type: ignore[misc]
             stayed = (child for child in children.values() if not isinstance(child.rule, Drop))
             children = dict(enumerate(stayed))
         parts = {
-            key: self._finish(children[key], part, layout, nudged) if key in children else part
+            key: self._finish(children[key], part, layout, centred) if key in children else part
             for key, part in _parts(made, whole_sample=True).items()
         }
         return _with_parts(made, parts)
 
 
-def _rule_for(path: str, rules: Mapping[str, Any]) -> Any:
-    """Return the rule whose pattern matches this very path, as `Batcher` chooses it."""
-    if path in rules:
-        return rules[path]
-    text = f".{path}" if path else ""
-    return next((rule for pattern, rule in rules.items() if _regex(pattern).fullmatch(text)), None)
-
-
-@cache
-def _regex(pattern: str) -> re.Pattern[str]:
-    steps = re.escape(re.sub(r"(\.\*\*)+$", "", f".{pattern}" if pattern else ""))
-    return re.compile(steps.replace(r"\.\*\*", r"(\..*)?").replace(r"\*", "[^.]*"))
-
-
 def _parts(value: Any, whole_sample: bool) -> Mapping[Any, Any]:
     """Return the fields of a container that is batched field by field."""
-    if isinstance(value, Mapping):
-        return value
-    if isinstance(value, tuple):
-        return dict(zip(getattr(value, "_fields", range(len(value))), value, strict=True))
-    if isinstance(value, list) and (whole_sample or any(isinstance(v, _ARRAYS) for v in value)):
-        return dict(enumerate(value))
-    if is_dataclass(value) and not isinstance(value, type):
-        return {field.name: getattr(value, field.name, None) for field in fields(value)}
-    return {}
+    crops = isinstance(value, list) and any(isinstance(item, _ARRAYS) for item in value)
+    return parts_of(value, lists=whole_sample or crops)
 
 
 def _with_parts(container: Any, parts: dict[Any, Any]) -> Any:
@@ -171,15 +157,16 @@ def _with_parts(container: Any, parts: dict[Any, Any]) -> Any:
 def _centring_rules(root: _Field) -> dict[str, Pad]:
     """Return the rules for `pad=True`. The user's are centred too, so that images stay aligned."""
     rules = {}
-    for field, rank in root.images():
+    for field, rank, spatial in _spatial_fields(root):
         rule = field.rule or Pad()
         if not isinstance(rule, Pad):
             continue
-        axes = tuple(range(1, rank)) if rule.axes is None else rule.axes
+        channels = set(range(rank - spatial))
+        axes = tuple(range(rank - spatial, rank)) if rule.axes is None else rule.axes
         padded = {axis % rank for axis in ([axes] if isinstance(axes, int) else axes)}
-        if padded == {0}:
+        if padded <= channels:
             continue
-        if 0 in padded or rule.side == "left":
+        if padded & channels or rule.side == "left":
             raise BatchError(
                 f"'{field.path}' under {rule!r} would not line up with the images that pad=True "
                 "centres. Leave pad=True out, and give each image a Pad rule",
@@ -189,11 +176,41 @@ def _centring_rules(root: _Field) -> dict[str, Pad]:
     return {path: rule for path, rule in rules.items() if rule.like is None or rule.like in rules}
 
 
-def _finish_tensor(field: _Field, tensor: torch.Tensor, layout: Layout, nudge: bool) -> Any:
-    if not (nudge or field.has_meta) or not isinstance(field.rule, Stack | Pad | None):
+def _spatial_fields(root: _Field) -> Iterator[tuple[_Field, int, int]]:
+    """Yield the images and the arrays on their grids, with their rank and their spatial rank."""
+    leaves = [(field, list(map(_shape, field.values))) for field in root.leaves()]
+    grids = [[shape[1:] for shape in shapes] for field, shapes in leaves if field.is_image]
+    for field, shapes in leaves:
+        # An image is on its own grid. A mask without channels may also be on a larger one.
+        if spatial := max((_shared_axes(shapes, grid) for grid in grids), default=0):
+            yield field, max(map(len, shapes)), spatial
+
+
+def _shared_axes(shapes: list[tuple[int, ...]], grid: list[tuple[int, ...]]) -> int:
+    """Return the rank of a grid if each row that has both ends with its shape, and else 0."""
+    pairs = [(shape, size) for shape, size in zip(shapes, grid, strict=True) if shape and size]
+    if all(shape[-len(size) :] == size for shape, size in pairs):
+        return max((len(size) for _, size in pairs), default=0)
+    return 0
+
+
+def _shape(value: Any) -> tuple[int, ...]:
+    """Return the shape of an array or a list of numbers, and `()` for all else."""
+    outer: tuple[Any, ...] = ()
+    while isinstance(value, list) and value and not endless(value, outer):
+        value, outer = value[0], (*outer, value)
+    if outer:
+        return tuple(map(len, outer)) if isinstance(value, Number) else ()
+    return tuple(getattr(value, "shape", ())) if hasattr(value, "__array__") else ()
+
+
+def _finish_tensor(
+    field: _Field, tensor: torch.Tensor, layout: Layout, nudge: bool, record: bool
+) -> Any:
+    if not (nudge or record) or not isinstance(field.rule, Stack | Pad | None):
         return tensor
     room = np.array(tensor.shape[1:], np.int64)
-    sizes = np.array([getattr(value, "shape", room) for value in field.values], np.int64)
+    sizes = np.array([_shape(value) or room for value in field.values], np.int64)
     starts = np.zeros_like(sizes)
     if (sizes != room).any():
         starts[:] = layout.starts(field.path).tolist()
@@ -203,7 +220,7 @@ def _finish_tensor(field: _Field, tensor: torch.Tensor, layout: Layout, nudge: b
         for row, count in enumerate((steps @ tensor.stride()[1:]).tolist()):
             _roll(tensor[row], count)
         starts += steps
-    return _with_metadata(field, tensor, sizes, starts) if field.has_meta else tensor
+    return _with_metadata(field, tensor, sizes, starts) if record else tensor
 
 
 def _roll(row: torch.Tensor, count: int) -> None:
@@ -260,12 +277,12 @@ def _with_metadata(field: _Field, tensor: torch.Tensor, sizes: Any, starts: Any)
         for row, image in enumerate(images):
             histories[row] = [*histories[row], _padding_record(sizes[row], starts[row], room)]
             metas[row] = {**metas[row], MetaKeys.AFFINE: _translated(image.affine, starts[row, 1:])}
-    meta, histories = _batch_metadata(metas, histories)
+    meta, histories = _batch_metadata(field.path, metas, histories)
     cls = MetaTensor if type(tensor) is torch.Tensor else _stand_in_class(type(tensor))
     batch = cls(tensor)
     batch.meta, batch.applied_operations, batch.is_batch = meta, histories, True
     ranks = [value.spatial_ndim for value in field.values if isinstance(value, MetaTensor)]
-    batch.spatial_ndim = min(*ranks, max(tensor.ndim - 1, 1))
+    batch.spatial_ndim = min(*(ranks or [tensor.ndim - 2, 3]), max(tensor.ndim - 1, 1))
     return batch
 
 
@@ -276,27 +293,53 @@ def _refuse(field: _Field, at_fault: Any, problem: str) -> None:
 
 
 def _batch_meta_dicts(metas: list[Any]) -> Any:
-    return _batch_metadata([meta or {} for meta in metas], [None] * len(metas))[0]
+    return _batch_metadata(None, [meta or {} for meta in metas], [None] * len(metas))[0]
 
 
-def _batch_metadata(metas: list[Any], histories: list[Any]) -> tuple[Any, list[Any]]:
+def _batch_metadata(
+    path: str | None, metas: list[Any], histories: list[Any]
+) -> tuple[Any, list[Any]]:
     """Stack the entries that have one form in all rows, and keep the others per sample."""
     columns = {key: [meta.get(key) for meta in metas] for key in {k: 0 for m in metas for k in m}}
     irregular = [key for key, column in columns.items() if not _stacks(column)]
-    regular = [key for key in columns if key not in irregular]
-    made = _METADATA(
+    try:
+        made = _METADATA(_metadata_rows(metas, histories, irregular))
+    except BatchError:  # rare, so only now is each entry tried alone
+        irregular += [key for key in columns if key not in irregular and not _joins(columns[key])]
+        try:
+            made = _METADATA(_metadata_rows(metas, histories, irregular))
+        except BatchError as error:  # its path and its fixes are not the user's
+            problem = str(error).partition("\n")[0].removeprefix(f"'{error.path}' ")
+            owner = "" if path is None else f" of '{path}'"
+            where = f" in sample {error.samples[0]}" if error.samples else ""
+            message = f"a metadata or history entry{owner}{where} {problem}\nRemove that entry."
+            raise type(error)(message, path=path or "", samples=error.samples) from None
+    kept = map(_per_sample, zip(*made["irregular"], strict=True))
+    entries = made["regular"] | dict(zip(irregular, kept, strict=True))
+    batched = {key: entries[key] for key in columns}
+    absent = [[key for key in irregular if key not in meta] for meta in metas]
+    return _PartialMeta(batched, absent) if any(absent) else batched, made["operations"]
+
+
+def _metadata_rows(metas: list[Any], histories: list[Any], irregular: list[Any]) -> list[Any]:
+    regular = [key for key in metas[0] if key not in irregular]
+    return [
         {
             "regular": {key: meta[key] for key in regular},
             "irregular": [meta.get(key) for key in irregular],
             "operations": history,
         }
         for meta, history in zip(metas, histories, strict=True)
-    )
-    kept = map(_per_sample, zip(*made["irregular"], strict=True))
-    entries = made["regular"] | dict(zip(irregular, kept, strict=True))
-    batched = {key: entries[key] for key in columns}
-    absent = [[key for key in irregular if key not in meta] for meta in metas]
-    return _PartialMeta(batched, absent) if any(absent) else batched, made["operations"]
+    ]
+
+
+def _joins(column: list[Any]) -> bool:
+    """Tell whether one dtype holds all these values."""
+    try:
+        Batcher(to="torch")(column)
+    except BatchError:
+        return False
+    return True
 
 
 def _stacks(column: list[Any]) -> bool:

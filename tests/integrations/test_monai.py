@@ -51,17 +51,22 @@ def _own_collate_map():
         yield
 
 
-@pytest.fixture(scope="module")
-def files(tmp_path_factory):
-    folder, random = tmp_path_factory.mktemp("scans"), np.random.default_rng(0)
-    made = []
-    for index, shape in enumerate(SHAPES):
-        affine = np.array([[-2, 0, 0, index], [0, 1.5, 0.25, -7], [0, 0, 3, 11], [0, 0, 0, 1]])
-        made.append({key: str(folder / f"{key}{index}.nii.gz") for key in KEYS})
-        for key, high, dtype in (("image", 999, np.int16), ("label", 4, np.uint8)):
+def write_scans(folder, keys, shapes, axes):
+    """Write an image and a label of each shape, and return their paths under the two `keys`."""
+    random, made = np.random.default_rng(0), []
+    for index, shape in enumerate(shapes):
+        affine = nibabel.affines.from_matvec(np.array(axes), [index, -7, 11])
+        made.append({key: str(folder / f"{key}{index}.nii.gz") for key in keys})
+        for key, high, dtype in zip(keys, (999, 4), (np.int16, np.uint8), strict=True):
             image = nibabel.Nifti1Image(random.integers(1, high, shape, dtype), affine)
             image.to_filename(made[-1][key])
     return made
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    axes = [[-2, 0, 0], [0, 1.5, 0.25], [0, 0, 3]]
+    return write_scans(tmp_path_factory.mktemp("scans"), KEYS, SHAPES, axes)
 
 
 @pytest.fixture
@@ -284,6 +289,32 @@ def test_an_array_padded_like_a_sequence_is_not_centred():
     assert batch["frames"][1, 0, :, 0].tolist() == batch["times"][1].tolist() == [1, 0, 0, 0]
 
 
+@pytest.mark.parametrize("convert", [np.array, torch.tensor, MetaTensor, np.ndarray.tolist])
+@pytest.mark.parametrize("channels", [(), (1,), (2,)])
+@pytest.mark.parametrize("sizes", [[(1,), (3,)], [(1, 4), (4, 2)], SHAPES])
+def test_an_array_on_an_images_grid_stays_aligned(sizes, channels, convert):
+    samples = [
+        {"image": MetaTensor(torch.ones(1, *size)), "label": convert(np.ones(channels + size))}
+        for size in sizes
+    ]
+    batch = batcher(pad=True)(samples)
+    image = batch["image"].numpy()
+    label = batch["label"].numpy().reshape(len(sizes), -1, *image.shape[2:])
+    np.testing.assert_array_equal(label, np.broadcast_to(image, label.shape))
+
+
+@workers
+@pytest.mark.parametrize("sizes", [[(2, 2), (4, 4)], [(3, 1), (2, 4)], [(2, 2), (2, 2)]])
+def test_plain_images_are_restored_and_have_one_type(sizes, workers):
+    samples = [{"image": np.random.default_rng(0).random((1, *size), "f4")} for size in sizes]
+    (batch,) = loader(samples, batcher(pad=True), workers)
+    assert type(batch["image"]) is MetaTensor
+    for item, sample in zip(decollate_batch(batch), samples, strict=True):
+        restored = T.PadListDataCollate.inverse(item)["image"]
+        assert_same(restored.numpy(), sample["image"])
+        assert_same(restored.affine.numpy(), np.eye(4))
+
+
 def test_gradients_reach_the_padded_images():
     sources = [torch.ones(1, size, 2, requires_grad=True) for size in (4, 1)]
     batch = batcher(pad=True)([MetaTensor(source) for source in sources]).as_tensor()
@@ -349,6 +380,26 @@ def test_an_option_that_does_not_suit_fails_at_once(option):
 def test_errors_name_the_field(samples, options, text):
     with pytest.raises(ab.BatchError, match=text):
         batcher(**options)(samples)
+
+
+@pytest.mark.parametrize("values", [[2**60 + 1, 1.5], [2**70, 1], [2**63, -1]])
+def test_metadata_that_no_dtype_holds_is_kept_per_sample(values):
+    metas = [{"a": value, "b": 2} for value in values]
+    samples = [{"x": MetaTensor([1.0], meta=meta), "x_meta_dict": meta} for meta in metas]
+    batch = batcher()(samples)
+    for meta in (batch["x"].meta, batch["x_meta_dict"]):
+        assert (meta["a"], meta["b"].tolist()) == (values, [2, 2])
+
+
+def test_a_sample_that_contains_itself_is_named():
+    sample = {"image": MetaTensor(torch.ones(1, 2))}
+    sample["left"] = sample["right"] = sample
+    with pytest.raises(ab.StructureError, match="itself"):
+        batcher(pad=True)([sample])
+    assert list(batcher(rules={"left": ab.Drop(), "right": ab.Drop()})([sample])) == ["image"]
+    sample["image"].meta["owner"] = sample
+    with pytest.raises(ab.StructureError, match=r"entry of 'image' in sample 0 .*itself"):
+        batcher()([{"image": sample["image"]}])
 
 
 def test_channels_are_not_padded():
