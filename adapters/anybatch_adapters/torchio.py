@@ -1,16 +1,19 @@
 """Batches of TorchIO's subjects, laid out as `SubjectsLoader` does, with their history."""
 
 import copy
-from collections.abc import Callable, Iterable, Mapping
+import pickle
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 import torchio as tio
 from torchio.constants import AFFINE, DATA, HISTORY
+from torchio.utils import get_subclasses
 
-from anybatch import Batcher, BatchError, Drop, Keep, Layout, batch
-from anybatch_adapters.torch import TorchAdapter
+from anybatch import Batcher, BatchError, Layout, batch
+from anybatch_adapters._presets import endless, joined, parts_of, torch_options
 
 __all__ = ["batcher"]
 
@@ -26,65 +29,68 @@ def batcher(**options: Any) -> Callable[[Iterable[Any]], Any]:
     Raises:
         BatchError: An option is invalid, or doesn't suit TorchIO.
     """
-    Batcher(**options)
-    to = options.get("to") or "torch"
-    if not (to in ("torch", torch) or isinstance(to, TorchAdapter)):
-        raise BatchError(f'to={to!r}: TorchIO needs tensors. Give "torch" or a TorchAdapter')
-    if options.get("rows") is not None:
-        raise BatchError("rows: TorchIO's tools would take the filler rows for subjects")
-    rules = dict(options.get("rules") or {})
-    rules.setdefault(f"**.{AFFINE}", _batch_affines)
-    rules.setdefault(f"**.{HISTORY}", Keep())
-    return _Collate({**options, "to": to, "rules": rules})
+    return _Collate(torch_options("TorchIO", options))
 
 
 class _Collate:
     def __init__(self, options: dict[str, Any]) -> None:
-        self.core = Batcher(**{**options, "return_layout": True})
+        self.options = {**options, "return_layout": True}
         self.return_layout = options.get("return_layout", False)
-        rules = options["rules"]
-        self.history = not isinstance(rules.get(HISTORY, rules[f"**.{HISTORY}"]), Drop)
+        self.latest: tuple[set[str], Batcher] = set(), Batcher(**self.options)
 
     def __call__(self, samples: Iterable[Any]) -> Any:
         if isinstance(samples, Mapping):
             raise BatchError("samples must be a list of subjects, not a mapping")
-        rows = [self._plain(sample, position) for position, sample in enumerate(samples)]
-        made, layout = self.core(rows)
+        rows = [_plain(sample, ()) for sample in samples]
+        made, layout = self._core({path for row in rows for path in _image_paths("", row, ())})(
+            rows
+        )
         _record_padding("", made, [row for row in rows if row is not None], layout)
         return (made, layout) if self.return_layout else made
 
-    def _plain(self, value: Any, position: int) -> Any:
-        """Return a value with its images loaded, and its subjects as dicts with a history."""
-        if isinstance(value, tio.Image):
-            if value.get(DATA) is None:
-                value = copy.deepcopy(value)  # so that the dataset doesn't fill up with voxels
-                value.load()
-            return value
-        if type(value) in (list, tuple):
-            return type(value)(self._plain(item, position) for item in value)
-        if not (isinstance(value, tio.Subject) or type(value) is dict):
-            return value
-        plain = {key: self._plain(item, position) for key, item in value.items()}
-        # A subject from `get_subjects_from_batch` has this key, with the transforms up to then.
-        if isinstance(value, tio.Subject) and _is_history(plain.get(HISTORY, [])):
-            plain[HISTORY] = _history(value, position) if self.history else []
-        return plain
+    def _core(self, images: set[str]) -> Batcher:
+        known, core = self.latest
+        if images != known:
+            rules = dict(self.options["rules"])
+            for path in images:
+                # As a wildcard that comes last, it yields to the user's rules, and need not match.
+                rules.setdefault(joined(path, f"{AFFINE}.**"), _batch_affines)
+            core = Batcher(**{**self.options, "rules": rules})
+            self.latest = images, core
+        return core
+
+
+def _plain(value: Any, above: tuple[Any, ...]) -> Any:
+    """Return a value with its images loaded, and its subjects as dicts with a history."""
+    if isinstance(value, tio.Image):
+        if value.get(DATA) is None:
+            value = copy.deepcopy(value)  # so that the dataset doesn't fill up with voxels
+            value.load()
+        return value
+    is_subject = isinstance(value, tio.Subject)
+    if not (is_subject or type(value) in (dict, list, tuple)) or endless(value, above):
+        return value
+    if type(value) in (list, tuple):
+        return type(value)(_plain(item, (*above, value)) for item in value)
+    plain = {key: _plain(item, (*above, value)) for key, item in value.items()}
+    # A subject from `get_subjects_from_batch` has this key, with the transforms up to then.
+    if is_subject and (HISTORY not in plain or _is_history(plain[HISTORY])):
+        plain[HISTORY] = _History(value.applied_transforms)
+    return plain
 
 
 def _is_history(value: Any) -> bool:
-    return isinstance(value, list) and all(isinstance(item, tio.Transform) for item in value)
+    if isinstance(value, list) and value:
+        return all(isinstance(item, tio.Transform) for item in value)
+    return isinstance(value, _History)
 
 
-def _history(subject: Any, position: int) -> list[Any]:
-    try:
-        return subject.get_applied_transforms()
-    except Exception as error:  # it calls each transform's constructor, which may be the user's
-        raise BatchError(
-            f"'{HISTORY}' of sample {position} can't be rebuilt by TorchIO: {error!r}. Set the "
-            f'transform\'s args_names, or leave the history out: rules={{"{HISTORY}": Drop()}}',
-            path=HISTORY,
-            samples=[position],
-        ) from error
+def _image_paths(path: str, value: Any, above: tuple[Any, ...]) -> Iterator[str]:
+    if isinstance(value, tio.Image):
+        yield path
+    elif not endless(value, above):
+        for key, part in parts_of(value, lists=not path).items():
+            yield from _image_paths(joined(path, key), part, (*above, value))
 
 
 def _batch_affines(affines: list[Any]) -> Any:
@@ -97,28 +103,22 @@ def _record_padding(path: str, made: Any, rows: list[Any], layout: Layout) -> No
     if _are_images(rows):
         _image_margins(path, made, rows, layout)
         return
-    parts = [_parts(row, whole_sample=not path) for row in rows]
+    parts = [parts_of(row, lists=not path) for row in rows]
     margins = {}
-    for key, child in _parts(made, whole_sample=not path).items():
-        below, values = f"{path}.{key}" if path else str(key), [part.get(key) for part in parts]
+    for key, child in parts_of(made, lists=not path).items():
+        below, values = joined(path, key), [part.get(key) for part in parts]
         if _are_images(values):
             margins[key] = _image_margins(below, child, values, layout)
         elif isinstance(child, dict | tuple):
             _record_padding(below, child, values, layout)
     if isinstance(made, dict) and isinstance(made.get(HISTORY), list):
         for row, history in enumerate(made[HISTORY]):
-            if _is_history(history):
-                history += _pads({name: margins[name][row] for name in margins})
+            if isinstance(history, _History):
+                history.steps += _pads({name: margins[name][row] for name in margins})
 
 
 def _are_images(values: list[Any]) -> bool:
     return any(isinstance(value, tio.Image) for value in values)
-
-
-def _parts(value: Any, whole_sample: bool) -> Mapping[Any, Any]:
-    if type(value) is tuple or (whole_sample and type(value) is list):
-        return dict(enumerate(value))
-    return value if isinstance(value, dict) else {}
 
 
 def _image_margins(path: str, made: Any, images: list[Any], layout: Layout) -> list[Any]:
@@ -126,7 +126,7 @@ def _image_margins(path: str, made: Any, images: list[Any], layout: Layout) -> l
     data = made.get(DATA) if isinstance(made, dict) else None
     if not isinstance(data, torch.Tensor) or data.ndim != 5:
         return [()] * len(images)
-    field, room = f"{path}.{DATA}" if path else DATA, np.array(data.shape[2:])
+    field, room = joined(path, DATA), np.array(data.shape[2:])
     sizes = np.array([room if image is None else image[DATA].shape[1:] for image in images])
     if (sizes == room).all():
         return [()] * len(images)
@@ -141,11 +141,76 @@ def _image_margins(path: str, made: Any, images: list[Any], layout: Layout) -> l
 
 
 def _pads(margins: dict[str, tuple[int, ...]]) -> list[Any]:
-    """Return the transforms that pad a subject's images by these margins."""
+    """Return the steps of a history that pad a subject's images by these margins."""
     if len(distinct := set(margins.values())) == 1:
         # With no names, the inverse also crops a prediction that is added to the subject.
-        return [tio.Pad(margin) for margin in distinct if margin]
-    return [_PadIncluded(margin, include=[name]) for name, margin in margins.items() if margin]
+        return [("Pad", {"padding": margin}) for margin in distinct if margin]
+    return [
+        (_PadIncluded.__name__, {"padding": margin, "include": [name]})
+        for name, margin in margins.items()
+        if margin
+    ]
+
+
+# No `Sequence`, because pinning a batch would then build the transforms.
+class _History:
+    """A subject's transforms, built when first read: that is slow, and most scripts never do."""
+
+    def __init__(self, steps: Iterable[tuple[str, Any]]) -> None:
+        self.steps = list(steps)  # a class name, and its arguments, which may be pickled
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._transforms[index]
+
+    def __repr__(self) -> str:
+        return repr(self._transforms)
+
+    def __reduce__(self) -> Any:
+        return _History, ([_pickled(*step) for step in self.steps],)
+
+    @cached_property
+    def _transforms(self) -> list[Any]:
+        classes = {cls.__name__: cls for cls in get_subclasses(tio.Transform)}
+        return [_built(classes, *step) for step in self.steps]
+
+
+def _pickled(name: str, arguments: Any) -> tuple[str, Any]:
+    try:
+        return name, arguments if isinstance(arguments, bytes) else pickle.dumps(arguments)
+    except Exception as error:
+        reason = f"its arguments can't be pickled: {error!r}. Use module-level functions"
+        return _LostTransform.__name__, {"original": name, "reason": reason}
+
+
+def _built(classes: dict[str, Any], name: str, arguments: Any) -> Any:
+    try:
+        given = pickle.loads(arguments) if isinstance(arguments, bytes) else arguments
+        return classes[name](**given)
+    except Exception as error:  # the constructor may be the user's
+        reason = f"TorchIO can't rebuild it: {error!r}. Set the transform's args_names"
+        return _LostTransform(name, reason)
+
+
+class _LostTransform(tio.Transform):  # type: ignore[misc]
+    """Holds a transform's place in a history, and fails only if it is applied or inverted."""
+
+    def __init__(self, original: str, reason: str, **options: Any) -> None:
+        super().__init__(**options)
+        self.original, self.reason = original, reason
+        self.args_names = ["original", "reason"]
+
+    def is_invertible(self) -> bool:
+        return True  # or an inverse would pass over it
+
+    def inverse(self) -> Any:
+        message = f"'{HISTORY}' has lost {self.original}, because {self.reason}"
+        raise BatchError(message, path=HISTORY)
+
+    def apply_transform(self, subject: Any) -> Any:
+        return self.inverse()
 
 
 class _PadIncluded(tio.Pad):  # type: ignore[misc]

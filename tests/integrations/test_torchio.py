@@ -8,11 +8,13 @@ import numpy as np
 import pytest
 import torch
 import torchio as tio
+from torch.utils.data._utils.pin_memory import pin_memory
 from torchio.utils import add_images_from_batch, get_subjects_from_batch, history_collate
 
 import anybatch as ab
 from anybatch_adapters import torchio as adapter
 from anybatch_adapters.torchio import batcher
+from tests.integrations.test_monai import write_scans
 from tests.support import assert_same, check
 
 SHAPES = [(8, 6, 5), (5, 9, 6), (7, 7, 4), (4, 8, 4)]
@@ -21,15 +23,8 @@ workers = pytest.mark.parametrize("workers", [0, 2])
 
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
-    folder, random = tmp_path_factory.mktemp("scans"), np.random.default_rng(0)
-    made = []
-    for index, shape in enumerate(SHAPES):
-        affine = np.array([[0, -2, 0, index], [1.5, 0, 0, -7], [0, 0, 3, 11], [0, 0, 0, 1]])
-        made.append({key: folder / f"{key}{index}.nii.gz" for key in ("t1", "label")})
-        for key, high, dtype in (("t1", 999, np.int16), ("label", 4, np.uint8)):
-            image = nibabel.Nifti1Image(random.integers(1, high, shape, dtype), affine)
-            image.to_filename(made[-1][key])
-    return made
+    axes = [[0, -2, 0], [1.5, 0, 0], [0, 0, 3]]
+    return write_scans(tmp_path_factory.mktemp("scans"), ("t1", "label"), SHAPES, axes)
 
 
 @pytest.fixture
@@ -179,16 +174,72 @@ class Scale(tio.Transform):
         return subject
 
 
-def test_a_history_that_cannot_be_rebuilt_names_the_fix(subjects):
-    samples = [subjects[0], Scale(2)(subjects[0])]
-    with pytest.raises(ab.BatchError, match=r'sample 1 .*rules=\{"history": Drop\(\)\}'):
-        batcher()(samples)
-    assert list(batcher(rules={"history": ab.Drop()})(samples)) == ["t1", "label", "age", "name"]
+@pytest.mark.parametrize(
+    ("make", "workers", "fix"),
+    [
+        (lambda image: Scale(2), 0, "Scale.*args_names"),
+        (lambda image: Scale(2), 2, "Scale.*args_names"),
+        (tio.ToReferenceSpace, 0, "ToReferenceSpace.*args_names"),
+        (lambda image: tio.ZNormalization(lambda x: x > x.median()), 2, "ZNormalization.*pickled"),
+        (lambda image: tio.Lambda(lambda x: x), 2, "Lambda.*pickled"),
+    ],
+)
+def test_a_history_that_cannot_be_rebuilt_fails_only_where_used(subjects, make, workers, fix):
+    transform = tio.Compose([tio.Flip(0), make(subjects[0].t1)])
+    dataset = tio.SubjectsDataset(subjects[:1] * 2, transform)
+    (ours,), (theirs,) = loader(dataset, batcher(), workers), loader(dataset, None, workers)
+    assert_same({key: ours[key] for key in theirs}, theirs)
+    subject = get_subjects_from_batch(ours)[1]
+    assert subject.history[0].name == "Flip"
+    with pytest.raises(ab.BatchError, match=fix):
+        subject.apply_inverse_transform()
+    with pytest.raises(ab.BatchError, match=fix):
+        tio.Compose(ours["history"][1])(subjects[0])
 
 
-def test_a_subjects_own_history_key_is_kept(subjects):
-    subjects[0]["history"] = "smoker"
-    assert batcher()(subjects[:1])["history"] == ["smoker"]
+def test_transforms_are_built_only_when_the_history_is_read(subjects):
+    built = []
+
+    class Counted(Scale):
+        def __init__(self, **options):
+            super().__init__(1)
+            built.append(self)
+
+    batch = pin_memory(batcher()([Counted()(subjects[0])])["history"])
+    (history,) = pickle.loads(pickle.dumps(batch))
+    assert (len(history), len(built)) == (1, 1)
+    assert list(history) == list(history) == built[1:]
+
+
+def test_the_history_can_be_dropped(subjects):
+    batch = batcher(rules={"history": ab.Drop()})(subjects[:1])
+    assert list(batch) == ["t1", "label", "age", "name"]
+
+
+@pytest.mark.parametrize("values", [["smoker", "none"], [["flu"], []]])
+def test_a_subjects_own_history_key_is_kept(subjects, values):
+    samples = [tio.Flip(0)(tio.Subject(t1=subjects[0].t1, history=value)) for value in values]
+    assert batcher()(samples)["history"] == values
+
+
+def test_a_subjects_own_affine_key_is_a_field_like_any_other(subjects):
+    def collate(*values):
+        return batcher()([tio.Subject(t1=subjects[0].t1, affine=value) for value in values])
+
+    assert collate(None, None)["affine"] is None
+    assert collate("yes", "no")["affine"] == ["yes", "no"]
+    with pytest.raises(ab.StructureError, match=r"^'affine'"):
+        collate(None, np.ones((4, 4)))
+    with pytest.raises(ab.ShapeError, match=r"^'affine'"):
+        collate(np.ones(3), np.ones((4, 4)))
+
+
+def test_a_subject_that_contains_itself_is_named(subjects):
+    subjects[0]["left"] = subjects[0]["right"] = subjects[0]
+    with pytest.raises(ab.StructureError, match="itself"):
+        batcher()(subjects[:1])
+    batch = batcher(rules={"left": ab.Drop(), "right": ab.Drop()})(subjects[:1])
+    assert batch["t1"]["data"].shape == (1, 1, *SHAPES[0])
 
 
 def test_truncating_an_image_is_refused(subjects):
