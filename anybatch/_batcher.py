@@ -77,18 +77,17 @@ class Batcher:
 
     def __call__(self, samples: Iterable[Any]) -> Any:
         """Turn samples into one batch."""
+        options = self._options
         values = list(samples) if type(samples) is list else _as_list(samples)
         if recipe := self._recipe:
-            output = output_for(recipe.target, self._options.dtypes, self._pool)
+            output = output_for(recipe.target, options.dtypes, self._pool)
             if (made := recipe.follow(values, output)) is not None:
                 return made
             self._recipe = None
-        if self._options.skip_none and values:
+        if options.skip_none and values:
             positions = [position for position, value in enumerate(values) if value is not None]
             if not positions:
-                return (
-                    (None, layout_of(None, self._options)) if self._options.return_layout else None
-                )
+                return (None, layout_of(None, options)) if options.return_layout else None
             return self._run([values[position] for position in positions], positions)
         return self._run(values, range(len(values)))
 

@@ -1,11 +1,13 @@
 """Carrying out the plan of one field: choose the fill, check, copy, and add the keys."""
 
+from collections.abc import Callable
 from typing import Any
 
 import array_api_compat
 import numpy as np
 from numpy.typing import NDArray
 
+from anybatch._adapter import Adapter
 from anybatch._checks import check_values, pieces
 from anybatch._errors import BatchError, Fix, fault, grouped
 from anybatch._fill_api import ApiFill
@@ -48,37 +50,31 @@ def settle_residents(leaf: Leaf, output: Output) -> None:
 
 def fill(leaf: Leaf, output: Output) -> None:
     """Set the value of a leaf and of the keys that it adds."""
-    column, cast = leaf.column, leaf.cast
-    if cast.risky:
+    if leaf.cast.risky:
         check_values(leaf, output.target)
-    upload = None
-    if column.resident:
-        like = column.resident[0][1]
+    output, upload = output.unsharded() if leaf.alone else output, None
+    finish: Callable[[Any], Any]
+    if leaf.column.resident:
+        _, like = leaf.column.resident[0]
         api = ApiFill(leaf, _owner(like), like)
-        array, upload = api.array(output.target), api.upload
-        if leaf.alone:
-            leaf.value = output.target.unsharded().place(array[0, ...])
-        else:
-            leaf.value = output.target.place(array)
+        array, finish, upload = api.array(output.target), output.target.place, api.upload
     else:
-        array = output.allocate(leaf.placement.shape, cast.dtype)
+        array, finish = output.allocate(leaf.placement.shape, leaf.cast.dtype), output.emit
         fill_host(array, leaf, output.target)
-        if not cast.held or cast.dtype.hasobject:
-            output.check_travels(leaf.site.path, array)
-            leaf.value = array[0, ...] if leaf.alone else array
-        else:
-            leaf.value = (
-                output.unsharded().emit(array[0, ...]) if leaf.alone else output.emit(array)
-            )
+    if leaf.alone:
+        array = array[0, ...]
+    if leaf.cast.dtype.hasobject:
+        output.check_travels(leaf.site.path, array)
+    leaf.value = finish(array) if leaf.cast.held else array
     for added in leaf.added:
-        table = (
-            _mask(leaf, output) if added.what == "mask" else getattr(leaf.placement, added.what)()
-        )
-        added.value = output.derived(leaf.site.path, table, upload)
+        added.value = output.derived(leaf.site.path, _table(leaf, added.what, output), upload)
     del leaf.column, leaf.values, leaf.placement  # for small fields they rival the batch in size
 
 
-def _mask(leaf: Leaf, output: Output) -> NDArray[np.bool_]:
+def _table(leaf: Leaf, what: str, output: Output) -> NDArray[Any]:
+    """Return the mask, lengths, offsets or index of a field."""
+    if what != "mask":
+        return getattr(leaf.placement, what)()
     mask = leaf.placement.mask(output.allocate)
     if leaf.column.masked:
         homes = leaf.placement.homes()
@@ -88,9 +84,9 @@ def _mask(leaf: Leaf, output: Output) -> NDArray[np.bool_]:
     return mask
 
 
-def _owner(array: Any) -> Any:
+def _owner(array: Any) -> Adapter:
     return owner_of(array) or resolve("numpy")
 
 
 def _library(array: Any) -> str:
-    return str(_owner(array).name)
+    return _owner(array).name

@@ -30,6 +30,7 @@ import anybatch as ab
 from anybatch_adapters import monai as adapter
 from anybatch_adapters.monai import batcher
 from anybatch_adapters.torch import TorchAdapter
+from tests.integrations.scans import write_scans
 from tests.support import assert_same, check
 
 KEYS = ("image", "label")
@@ -49,18 +50,6 @@ def _own_collate_map():
     """MONAI's collators, and slicing a batch, add to torch's global map."""
     with mock.patch.dict(default_collate_fn_map):
         yield
-
-
-def write_scans(folder, keys, shapes, axes):
-    """Write an image and a label of each shape, and return their paths under the two `keys`."""
-    random, made = np.random.default_rng(0), []
-    for index, shape in enumerate(shapes):
-        affine = nibabel.affines.from_matvec(np.array(axes), [index, -7, 11])
-        made.append({key: str(folder / f"{key}{index}.nii.gz") for key in keys})
-        for key, high, dtype in zip(keys, (999, 4), (np.int16, np.uint8), strict=True):
-            image = nibabel.Nifti1Image(random.integers(1, high, shape, dtype), affine)
-            image.to_filename(made[-1][key])
-    return made
 
 
 @pytest.fixture(scope="module")

@@ -14,7 +14,7 @@ from torchio.utils import add_images_from_batch, get_subjects_from_batch, histor
 import anybatch as ab
 from anybatch_adapters import torchio as adapter
 from anybatch_adapters.torchio import batcher
-from tests.integrations.test_monai import write_scans
+from tests.integrations.scans import write_scans
 from tests.support import assert_same, check
 
 SHAPES = [(8, 6, 5), (5, 9, 6), (7, 7, 4), (4, 8, 4)]
