@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 from functools import partial, reduce
 from importlib import import_module
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TextIO
 
 from anybatch._diagnose import diagnose
 from anybatch._diagnose.report import as_json
@@ -22,7 +22,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run the command.
+    """Run the command, which takes over the standard output of this process.
 
     Args:
         arguments: By default, those of the command line.
@@ -32,13 +32,25 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """
     parser = _parser()
     given = parser.parse_args(arguments)
-    with redirect_stdout(sys.stderr):  # what the dataset prints must not spoil the JSON
+    with _own_stdout() as stdout, redirect_stdout(sys.stderr):
         try:
             report = diagnose(_dataset(given.dataset), limit=given.limit)
         except BatchError as error:
             parser.error(str(error))
-    print(json.dumps(as_json(report)) if given.json else report)
+        print(json.dumps(as_json(report)) if given.json else report, file=stdout)
     return 1 if report.problems else 0
+
+
+def _own_stdout() -> TextIO:
+    """Return the standard output, and send all else that is written to it to standard error.
+
+    What a dataset, its subprocesses or its C code print must not spoil the JSON. That is never
+    undone, as buffers are flushed and handlers run at exit.
+    """
+    sys.stdout.flush()
+    own = os.dup(1)
+    os.dup2(2, 1)
+    return open(own, "w", encoding=sys.stdout.encoding, errors=sys.stdout.errors)
 
 
 def _parser() -> _Parser:

@@ -10,6 +10,8 @@ import pytest
 import anybatch as ab
 
 DATASETS = """
+import atexit, os, subprocess, sys
+
 import numpy as np
 
 print("noise from the import")
@@ -34,6 +36,16 @@ class Odd:
         raise AssertionError("a dataset that is callable must not be called")
 
 instance = Odd()
+
+class Exits(Odd):
+    def __getitem__(self, index):
+        return sys.exit() if index == 5 else odd[0]
+
+def noisy():
+    subprocess.run([sys.executable, "-c", "print('from a child')"])
+    os.write(1, b"from C")
+    atexit.register(print, "at exit")
+    return odd
 """
 MODULE = ("-m", "anybatch")
 
@@ -82,6 +94,18 @@ def test_json(run):
     assert report["fields"]["label"]["min_shape"] == [3]
     assert [(p["path"], p["samples"]) for p in report["problems"]] == [("label", [12])]
     assert eval(report["options"]["rules"]["label"], vars(ab).copy()) == ab.Pad(axes=0)
+
+
+def test_nothing_that_the_dataset_prints_spoils_the_json(run):
+    done = run("diagnose", "project.data:noisy", "--json")
+    assert json.loads(done.stdout)["samples"] == 20
+    assert all(noise in done.stderr for noise in ("from a child", "from C", "at exit"))
+
+
+def test_a_sample_that_exits_is_a_problem(run):
+    done = run("diagnose", "project.data:Exits")
+    assert done.returncode == 1
+    assert "raises SystemExit on loading (sample 5)" in done.stdout
 
 
 def test_the_console_script_imports_from_the_current_folder(run):

@@ -1,6 +1,8 @@
 import dataclasses
+import inspect
 import itertools
 import pickle
+import sys
 import tracemalloc
 from collections import Counter, namedtuple
 from collections.abc import Mapping
@@ -120,6 +122,9 @@ class Unreadable:
         (1, "none", "different kinds of value: str beside int"),
         (np.ones((2, 2)), np.ones(2), "rank: 1-d float64 ndarray beside 2-d float64 ndarray"),
         (np.ones(2, "uint8"), np.ones(2, "float32"), "is float32, where most are uint8"),
+        ([1, 2, 3], [1, 2, float("nan")], "is float64, where most are int64"),
+        (1, 0.5, "is float64, where most are int64"),
+        ([1, 2, 3], [1, None, 3], ": list holding None beside 1-d int64 list"),
         (np.ones(2), np.array(["a", "b"]), "no common dtype"),
         (np.ones(2), None, "is None in some samples"),
         (np.ones(2), np.ma.array([1.0, 2.0], mask=[0, 1]), "masked"),
@@ -142,8 +147,118 @@ def test_the_odd_ones_out_are_named(usual, odd, says, where):
     assert ab.Batcher(**report.options)(samples)["y"].tolist() == list(range(20))
 
 
+IMAGE = np.ones((8, 8, 3), "uint8")
+
+
+@pytest.mark.parametrize(
+    ("odd", "says"),
+    [
+        ([IMAGE[..., 0]], "item: 2-d uint8 ndarray beside 3-d uint8 ndarray"),
+        ([IMAGE, IMAGE[..., 0]], "item: 2-d uint8 ndarray beside 3-d uint8 ndarray"),
+        ([IMAGE, None], "item: None beside 3-d uint8 ndarray"),
+        ([IMAGE, "bad.png"], "item: str beside 3-d uint8 ndarray"),
+        ([IMAGE, Unreadable()], "item: unreadable Unreadable beside"),
+        ([IMAGE, IMAGE.astype("float64")], "is float64+uint8, where most are uint8"),
+        ([IMAGE.astype("float64")], "is float64, where most are uint8"),
+        ([IMAGE, IMAGE[:4]], "is ragged inside a sample"),
+        ([IMAGE[:4]], "has size 4 on axis 1"),
+    ],
+)
+def test_an_odd_item_in_a_list_of_varying_length_is_named(odd, says):
+    samples = [{"x": odd if i == 3 else [IMAGE] * (1 + i % 4)} for i in range(100)]
+    report = ab.diagnose(samples)
+    assert blamed(report) == [("x", (3,))]
+    assert says in str(report)
+    assert len(ab.batch(samples, **report.options)["x"]) == 100
+
+
+@pytest.mark.parametrize(
+    ("odd", "good"),
+    [
+        ("unknown", [40, 40.5, -1, np.float32(2)]),
+        (np.ones(2), [np.ones((2, 2), dtype) for dtype in ("u1", "i2", "f4", "f8")]),
+        (np.array(["a"]), [np.ones(1, dtype) for dtype in ("u1", "i2", "f4", "f8")]),
+        ("unknown", [[], [1], [1.5, 2], np.ones(3)]),
+    ],
+)
+def test_harmless_differences_do_not_split_the_majority(odd, good):
+    report = ab.diagnose({"x": value} for value in [odd] * 30 + good * 18)
+    assert blamed(report) == [("x", tuple(range(30)))]
+
+
+@pytest.mark.parametrize(("sizes", "count"), [(70, 70), (1100, None)])
+def test_the_order_of_sizes_does_not_matter(sizes, count):
+    lengths = [*range(1, sizes + 1), *[2000] * 4000]
+    for order in lengths, lengths[::-1]:
+        report = ab.diagnose(np.broadcast_to(1.0, length) for length in order)
+        assert [problem.count for problem in report.problems] == ([count] if count else [])
+        assert report.fields[""].ragged == (count is None)
+
+
+@pytest.mark.parametrize(
+    ("counts", "says"),
+    [
+        ({1: 80, 2: 12, 3: 5, 0: 3}, None),
+        ({1: 80, 0: 20}, None),
+        ({2: 85, 3: 10, 4: 5}, None),
+        ({4: 90, 3: 6, 1: 1, 2: 3}, "size 1, 2 or 3 on axis 0, where most have 4"),
+        ({2: 15, 1: 1}, "size 1 on axis 0, where most have 2"),
+        ({1: 15, 4: 1}, "size 4 on axis 0, where most have 1"),
+    ],
+)
+def test_counts_of_boxes_are_ragged_but_classes_are_off(counts, says):
+    report = ab.diagnose(np.ones((size, 4)) for size in Counter(counts).elements())
+    assert report.fields[""].ragged == (says is None)
+    assert [problem.description for problem in report.problems] == ([f"has {says}"] if says else [])
+
+
+def test_ragged_tuples_of_numbers_are_padded():
+    samples = [{"ids": tuple(range(1, i % 4 + 1))} for i in range(20)]
+    report = ab.diagnose(samples)
+    assert (report.problems, report.options) == ([], {"rules": {"ids": ab.Pad()}})
+    assert report.fields["ids"].padding == 0.5
+    assert ab.batch(samples[:3], **report.options)["ids"].tolist() == [[0, 0], [1, 0], [1, 2]]
+    report = ab.diagnose([*samples, {"ids": (1, "a")}])
+    assert (blamed(report), report.options) == ([("ids", (20,))], {"rules": {"ids": ab.Keep()}})
+
+
+def test_a_list_among_arrays_does_not_hide_an_odd_dtype():
+    report = ab.diagnose(with_odd(np.ones(3, "uint8"), {3: np.ones(3), 5: [1, 1, 1]}))
+    assert list(map(str, report.problems)) == ["'x' is float64, where most are uint8 (sample 3)"]
+
+
+def test_an_unreadable_array_is_quoted_and_no_more():
+    report = ab.diagnose(with_odd(np.ones(2), {3: Unreadable()}))
+    assert list(map(str, report.problems)) == ["'x' can't be read: the file is gone (sample 3)"]
+
+
+def test_a_sample_that_exits_is_a_problem():
+    class Exits:
+        def __array__(self, dtype=None, copy=None):
+            sys.exit(0)
+
+    def make(index):
+        return sys.exit(0) if index == 1 else Exits() if index == 3 else 1
+
+    for dataset in Lazy(5, make), map(make, range(5)):
+        assert blamed(ab.diagnose(dataset)) == [("", (1, 3))]
+
+
+def test_a_length_that_fails_is_an_error():
+    class Broken(Lazy):
+        def __len__(self):
+            raise OSError("the index is gone")
+
+    with pytest.raises(ab.BatchError, match=r"len\(dataset\) raises OSError: the index is gone"):
+        ab.diagnose(Broken(2, [1, 2].__getitem__))
+
+
+def test_a_report_has_no_public_constructor():
+    assert not inspect.signature(ab.Report).parameters
+
+
 def test_one_fault_does_not_hide_another():
-    odd = {1: "text", 2: None, 3: np.ones((2, 2)), 4: np.ones(5)}
+    odd = {1: "text", 2: None, 3: np.ones((2, 2)), 4: np.ones(5), 5: np.ones(2, "uint8")}
     report = ab.diagnose(with_odd(np.ones(2), odd))
     assert sorted(blamed(report)) == [("x", (index,)) for index in odd]
 
@@ -176,7 +291,7 @@ def test_none_samples_and_samples_that_raise():
     dataset = Lazy(10, make)
     report = ab.diagnose(dataset)
     assert blamed(report) == [("", (0,)), ("", (2, 8)), ("", (5,))]
-    assert "raises OSError on loading: bad file 2 (samples 2, 8)" in str(report)
+    assert "raises OSError on loading, the first with: bad file 2 (samples 2, 8)" in str(report)
     assert report.options == {"skip_none": True}
     assert dataset.loads == dict.fromkeys(range(10), 1)
 

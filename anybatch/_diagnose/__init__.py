@@ -12,7 +12,7 @@ from anybatch._diagnose.census import Census
 from anybatch._diagnose.findings import examine
 from anybatch._diagnose.loading import load
 from anybatch._diagnose.options import choose_options
-from anybatch._diagnose.report import Report
+from anybatch._diagnose.report import Report, make_report
 
 __all__ = ["Report", "diagnose"]
 
@@ -31,10 +31,10 @@ def diagnose(dataset: Any, *, limit: int | None = None) -> Report:
         A report. Print it, or build `Batcher(**report.options)`.
 
     Raises:
-        BatchError: `dataset` is not a dataset, or `limit` is not a positive integer. A sample
-            that raises is a problem in the report.
+        BatchError: `dataset` is not a dataset, its `__len__` fails, or `limit` is not a positive
+            integer. A sample that raises is a problem in the report.
     """
     census = Census()
     for index, sample in load(dataset, None if limit is None else whole_number("limit", limit, 1)):
         census.add(index, sample)
-    return Report(census.count, *examine(census), choose_options(census))
+    return make_report(census.count, *examine(census), choose_options(census))

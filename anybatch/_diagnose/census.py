@@ -6,14 +6,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from anybatch._adapter import Adapter
-from anybatch._diagnose.loading import Failure
+from anybatch._diagnose.loading import FAILURES, Failure
 from anybatch._diagnose.sketch import NO_VALUE, Sketch, Sort, sketch
 from anybatch._kept import copied
 from anybatch._kinds import CONTAINERS, EMPTY, LIST, MAPPING, RECORD, TooDeep
 from anybatch._paths import MAX_DEPTH
 
 _MOST_INDICES = 100  # of one group of samples
-_MOST_GROUPS = 64  # of one field's sorts, of one axis's sizes, and of failures
+_MOST_GROUPS = 64  # of one field's sorts, and of failures
+_MOST_SIZES = 1000  # of one axis
 _MOST_EXTRA_KEYS = 64  # of a container, beyond those of its widest value
 _MOST_FIELDS = 10_000
 
@@ -39,16 +40,21 @@ def union(groups: Iterable[Group]) -> Group:
 
 
 class Axis:
-    """The sizes seen on one axis. The samples of `None` have sizes that there was no room for."""
+    """The sizes seen on one axis.
+
+    Beyond a bound, `sizes` is `None`. Keeping only the first would make the order matter.
+    """
 
     def __init__(self, size: int) -> None:
         self.least = self.most = size
-        self.sizes: dict[int | None, Group] = defaultdict(Group)
+        self.sizes: dict[int, Group] | None = defaultdict(Group)
 
     def add(self, index: int, size: int) -> None:
         self.least, self.most = min(self.least, size), max(self.most, size)
-        fits = size in self.sizes or len(self.sizes) < _MOST_GROUPS
-        self.sizes[size if fits else None].add(index)
+        if self.sizes is not None:
+            self.sizes[size].add(index)
+            if len(self.sizes) > _MOST_SIZES:
+                self.sizes = None
 
 
 class Values:
@@ -170,5 +176,5 @@ def _sketch_or_failure(sample: Any) -> Sketch | Failure:
         return sketch(sample)
     except TooDeep:
         return Failure(f"contains itself or nests deeper than {MAX_DEPTH}")
-    except Exception as error:  # a lazy mapping loads when it is read
+    except FAILURES as error:  # a lazy mapping loads when it is read
         return Failure.of(error)

@@ -10,6 +10,7 @@ from anybatch._errors import BatchError, shorten
 from anybatch._foreign import is_instance, table_columns
 
 _MOST_FAILURES_IN_A_ROW = 100  # a broken iterator may raise for ever
+FAILURES = (Exception, SystemExit)  # a sample may call sys.exit()
 
 
 class Failure(NamedTuple):
@@ -19,7 +20,7 @@ class Failure(NamedTuple):
     message: str = ""
 
     @classmethod
-    def of(cls, error: Exception) -> Self:
+    def of(cls, error: BaseException) -> Self:
         message = shorten(" ".join(str(error).split()))
         return cls(f"raises {type(error).__name__} on loading", message)
 
@@ -32,10 +33,11 @@ def load(dataset: Any, limit: int | None) -> Iterable[tuple[int, Any]]:
     indexable = hasattr(type(dataset), "__getitem__")
     if isinstance(dataset, str | bytes) or not (indexable or isinstance(dataset, Iterable)):
         raise BatchError(f"a dataset must be indexable or iterable, which {name} is not")
-    length = _length(dataset)
     # torch's IterableDataset inherits a __getitem__ that only raises.
     streams = is_instance(dataset, "torch.utils.data", "IterableDataset")
-    if indexable and length is not None and not streams:
+    indexable = indexable and not streams
+    length = _length(dataset, needed=indexable)
+    if indexable and length is not None:
         samples = _by_index(dataset, length)
     elif isinstance(dataset, Iterable):
         samples = _by_iteration(dataset)
@@ -45,18 +47,21 @@ def load(dataset: Any, limit: int | None) -> Iterable[tuple[int, Any]]:
     return enumerate(_with_progress(islice(samples, limit), total))
 
 
-def _length(dataset: Any) -> int | None:
+def _length(dataset: Any, needed: bool) -> int | None:
     try:
         return len(dataset)
-    except Exception:  # a stream may refuse in any way
-        return None
+    except FAILURES as error:
+        # A stream may refuse in any way.
+        if not needed or isinstance(error, TypeError | NotImplementedError):
+            return None
+        raise BatchError(f"len(dataset) raises {type(error).__name__}: {error}") from error
 
 
 def _by_index(dataset: Any, length: int) -> Iterator[Any]:
     for index in range(length):
         try:
             yield dataset[index]
-        except Exception as error:
+        except FAILURES as error:
             yield Failure.of(error)
 
 
@@ -77,7 +82,7 @@ def _by_iteration(dataset: Any) -> Iterator[Any]:
             sample = next(iterator)
         except StopIteration:
             break
-        except Exception as error:
+        except FAILURES as error:
             failures.append(Failure.of(error))
             if iterator is None:
                 break

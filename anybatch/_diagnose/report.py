@@ -59,7 +59,7 @@ class Problem:
 
 
 class Report:
-    """What `diagnose` found. Print it to read it.
+    """What `diagnose` found. Print it to read it. Only `diagnose` makes one.
 
     Attributes:
         fields: By path, what each field holds: `kinds`, `dtypes`, `min_shape`, `max_shape`,
@@ -72,11 +72,10 @@ class Report:
 
     __module__ = "anybatch"
 
-    def __init__(
-        self, count: int, fields: dict[str, Field], problems: list[Problem], options: dict[str, Any]
-    ) -> None:
-        self._count = count
-        self.fields, self.problems, self.options = fields, problems, options
+    fields: dict[str, Field]
+    problems: list[Problem]
+    options: dict[str, Any]
+    _count: int
 
     def __repr__(self) -> str:
         head = f"{_counted(self._count, 'sample')}, {_counted(len(self.problems), 'problem')}"
@@ -85,6 +84,15 @@ class Report:
             problems.append(f"and {len(self.problems) - _MOST_PROBLEMS:,} more, in .problems")
         parts = [[head], _table(self), problems, _code(self.options)]
         return "\n\n".join("\n".join(lines) for lines in parts if lines)
+
+
+def make_report(
+    count: int, fields: dict[str, Field], problems: list[Problem], options: dict[str, Any]
+) -> Report:
+    """Build a report. A constructor would be public, and so fixed for good."""
+    report = Report()
+    report._count, report.fields, report.problems, report.options = count, fields, problems, options
+    return report
 
 
 def as_json(report: Report) -> dict[str, Any]:

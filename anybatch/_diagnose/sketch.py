@@ -1,7 +1,7 @@
 """Reducing a sample to what the planner can tell apart, without its data."""
 
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from functools import lru_cache
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anybatch._adapter import Adapter
-from anybatch._casts import DType
+from anybatch._casts import DType, number_kind
 from anybatch._containers import split
 from anybatch._diagnose.hazards import hazards
-from anybatch._dtypes import dtype_name
+from anybatch._dtypes import KIND_RANK, dtype_name
 from anybatch._errors import BatchError, field_name
 from anybatch._frameworks import to_host
 from anybatch._kept import copied
@@ -28,12 +28,15 @@ from anybatch._kinds import (
     MAPPING,
     NONE,
     NUMBER,
+    NUMBERS,
     NUMERIC,
     RECORD,
+    TUPLE,
     Rows,
     TooDeep,
     kind_of,
     kind_of_sequence,
+    leaf_kinds,
 )
 from anybatch._paths import MAX_DEPTH, Sites
 from anybatch._read import Nest, arrays_in, dtype_of, read, read_lists
@@ -53,6 +56,15 @@ class Sort(NamedTuple):
     uneven: bool = False  # a list whose items differ in shape
     framework: Adapter | None = None
     python: bool = False  # Python's numbers join by value, not by dtype
+    level: int | None = None  # of its numbers, rising from bool to complex
+    items: frozenset["Sort"] | None = None  # of a list of arrays, or a tuple of numbers
+
+    @property
+    def lineage(self) -> tuple[Hashable, ...]:
+        """Ever finer classes. Sorts that share more of them are more alike to the planner."""
+        kind = ARRAY if self.kind in NUMERIC else GAP if self.kind is NONE else self.kind
+        family = self.dtype if self.level is None else NUMBER
+        return self.traits if kind is RECORD else kind, self.rank, family, self.dtype
 
 
 class Sketch(NamedTuple):
@@ -78,7 +90,7 @@ class _Named:
         return self.array
 
 
-class _Unreadable:
+class Unreadable:
     """Stands in for a value that the planner refuses to read."""
 
     def __init__(self, reason: str) -> None:
@@ -97,7 +109,8 @@ def sketch(value: Any, depth: int = 0) -> Sketch:
         return Sketch(Sort(kind, "None"), None)
     if kind is KEPT:
         copied(value, depth)  # as the batch would, which finds cycles
-        return Sketch(Sort(kind, name), "")
+        stray = next(_strays(value), None) if isinstance(value, list) else None
+        return Sketch(Sort(kind, name, traits=stray), "")
     if kind in NUMERIC:
         return _numeric(value, kind, name)
     if depth >= MAX_DEPTH:
@@ -108,23 +121,38 @@ def sketch(value: Any, depth: int = 0) -> Sketch:
     if kind is RECORD:
         cls: type = type(value)
         return Sketch(Sort(kind, name, traits=cls), _bare_record(cls), children=children)
-    return _sequence(value, kind, name, children)
+    return _sequence(value, kind, name, children, depth)
 
 
-def _sequence(value: Any, kind: str, name: str, children: dict[Any, Sketch]) -> Sketch:
+def _strays(items: Any) -> Iterator[str]:
+    """Name what keeps a list from being one of numbers."""
+    for item in items:
+        if (kind := kind_of(item)) in (LIST, TUPLE):
+            yield from _strays(item)
+        elif kind not in NUMBERS:
+            yield NONE if kind is NONE else type(item).__name__
+
+
+def _sequence(value: Any, kind: str, name: str, children: dict[Any, Sketch], depth: int) -> Sketch:
     items, listed = children.values(), isinstance(value, list)
-    sorts = frozenset(item.sort for item in items)
     stand_in = (list if listed else tuple)(item.stand_in for item in items)
     shape: Shape = (len(items),)
-    dtypes = set()
-    # A rule may make one array of such a list.
-    ranks = {sort.rank if sort.kind in (ARRAY, EMPTY) else None for sort in sorts}
-    if listed and len(ranks) == 1 and None not in ranks:
-        shape += tuple(map(max, zip(*(item.shape for item in items), strict=True)))
-        dtypes = {sort.dtype for sort in sorts}
-    dtype, traits = dtypes.pop() if len(dtypes) == 1 else None, sorts if listed else None
-    uneven = listed and len({item.shape for item in items}) > 1
-    sort = Sort(kind, name, dtype, len(shape), traits, uneven)
+    sort = Sort(kind, name, rank=1)
+    # A rule may make one array of these.
+    if listed or (depth and leaf_kinds(value, depth) <= NUMBERS):
+        sorts = frozenset(item.sort for item in items)
+        sort = sort._replace(items=sorts)
+        ranks = {one.rank if one.kind in NUMERIC or one.kind is EMPTY else None for one in sorts}
+        if len(ranks) == 1 and None not in ranks:
+            shapes = {item.shape for item in items}
+            shape += tuple(map(max, zip(*shapes, strict=True)))
+            sort = sort._replace(
+                dtype="+".join(sorted({one.dtype for one in sorts if one.dtype})) or None,
+                rank=len(shape),
+                uneven=len(shapes) > 1,
+                python=all(one.python for one in sorts),
+                level=max((one.level for one in sorts if one.level is not None), default=None),
+            )
     return Sketch(sort, stand_in, shape, sum(item.size for item in items), children)
 
 
@@ -134,8 +162,8 @@ def _numeric(value: Any, kind: str, name: str) -> Sketch:
         column = read_lists([value]) if type(value) is list else None
         column = column or read(_BELOW, [value], [0], (type(value),))
     except BatchError as error:
-        reason = headline(error).removeprefix("can't be batched: ")
-        return Sketch(Sort(kind, name, traits=_Unreadable), _Unreadable(reason))
+        reason = " ".join(str(error.__cause__ or headline(error)).split())
+        return Sketch(Sort(kind, name, traits=Unreadable), Unreadable(reason))
     source = column.sources[0] if type(column.sources) is list else column.sources[0, ...]
     arrays = list(arrays_in(source))
     on_host = [] if column.resident else [np.asarray(to_host(array)) for array in arrays]
@@ -149,7 +177,8 @@ def _numeric(value: Any, kind: str, name: str) -> Sketch:
     dtypes = frozenset(map(_dtype_label, column.dtypes))
     traits = (dtypes, risks, negative, bool(column.masked), dims)
     shape, owner = column.largest, column.owners[0] if column.owners else None
-    sort = Sort(kind, name, _dtype_label(column.dtype), len(shape), traits, uneven, owner, python)
+    dtype, level = _dtype_label(column.dtype), KIND_RANK.get(number_kind(column.dtype))
+    sort = Sort(kind, name, dtype, len(shape), traits, uneven, owner, python, level)
     return Sketch(sort, stand_in, shape, sum(math.prod(array.shape) for array in arrays))
 
 

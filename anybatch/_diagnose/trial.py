@@ -1,6 +1,7 @@
 """Running the real planner on one field's witnesses, short of allocating a batch."""
 
 import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations
 from typing import Any, NamedTuple
@@ -10,9 +11,9 @@ from anybatch._batcher import Batcher
 from anybatch._checks import check_values
 from anybatch._diagnose.census import Census, Tally
 from anybatch._diagnose.sketch import Sort, headline
-from anybatch._errors import BatchError
+from anybatch._errors import BatchError, StructureError
 from anybatch._frameworks import resolve
-from anybatch._kinds import ABSENT
+from anybatch._kinds import ABSENT, EMPTY, LIST, TUPLE
 from anybatch._options import Options
 from anybatch._plan import plan
 from anybatch._rules import Pad
@@ -29,6 +30,7 @@ class Objection(NamedTuple):
     text: str
     blamed: set[Sort]
     missing: bool  # it is the absence of the field that the planner objects to
+    lengths: bool  # it is the lengths of lists or tuples
 
 
 def common_target(census: Census) -> str | None:
@@ -42,7 +44,7 @@ def judge(census: Census, tally: Tally, sorts: Iterable[Sort]) -> Pad | Objectio
     """Return the padding, if any, with which these values batch in any company, or why not."""
     to = common_target(census)
     targets = [resolve(to)] if to else [resolve("numpy"), *census.frameworks.values()]
-    sorts = sorted(sorts, key=lambda sort: -tally.sorts[sort].samples.count)
+    sorts = commonest_first({sort: tally.sorts[sort].samples.count for sort in sorts})
     witnesses = [(sort, value) for sort in sorts for value in tally.sorts[sort].witnesses]
     path = "" if tally.is_root else _KEY
     tried: list[Pad | None] = [None]
@@ -52,11 +54,39 @@ def judge(census: Census, tally: Tally, sorts: Iterable[Sort]) -> Pad | Objectio
         rules = [fix.get("rules", {}).get(path) for fix in fixes]
         # A dtype may round, and a mask adds a key that may not fit in.
         pads = [rule for rule in rules if type(rule) is Pad and rule == Pad(axes=rule.axes)]
+        kinds = {sort.kind for sort, _ in batch}
+        lengths = type(error) is StructureError and (kinds <= {LIST, EMPTY} or kinds == {TUPLE})
+        if lengths and all(sort.kind is TUPLE and sort.items is not None for sort in sorts):
+            pads.append(Pad())
         if not pads or pads[0] in tried:
-            blamed = {batch[position][0] for position in error.samples}
-            return Objection(headline(error), blamed, any("missing" in fix for fix in fixes))
+            blamed = _least_alike({batch[position][0] for position in error.samples}, sorts[0])
+            missing = any("missing" in fix for fix in fixes)
+            return Objection(headline(error), blamed, missing, lengths)
         tried.append(pads[0])
     return tried[-1]
+
+
+def commonest_first(counts: dict[Sort, int]) -> list[Sort]:
+    """Order sorts by how common their kind is, then their rank within it, and so on."""
+    lines = {sort: [sort.lineage[: n + 1] for n in range(len(sort.lineage))] for sort in counts}
+    totals: Counter[Any] = Counter()
+    for sort, count in counts.items():
+        totals.update(dict.fromkeys(lines[sort], count))
+    return sorted(
+        counts,
+        # An empty list suits many kinds, so it speaks for none.
+        key=lambda sort: (sort.kind is not EMPTY, *map(totals.get, lines[sort]), counts[sort]),
+        reverse=True,
+    )
+
+
+def _least_alike(blamed: set[Sort], usual: Sort) -> set[Sort]:
+    """Narrow the planner's blame, which falls on floats too where a string is among ints."""
+    blamed = {sort for sort in blamed if sort.kind is not EMPTY} or blamed
+    for step, own in enumerate(usual.lineage):
+        if unlike := {sort for sort in blamed if sort.lineage[step] != own}:
+            return unlike
+    return blamed
 
 
 def _first_error(
