@@ -2,15 +2,16 @@
 
 import copy
 import hashlib
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
 from anybatch._arguments import one_of, whole_number
 from anybatch._errors import BatchError, ShapeError, shorten, spans
-from anybatch._schedule import Epoch, Schedule
+from anybatch._schedule import Schedule
 
 # A state counts batches, so a new version is due whenever `Schedule` would make other batches.
 _STATE_VERSION = 1
@@ -31,7 +32,7 @@ class BudgetSampler:
         buckets: The sizes that batches are padded to, as in `Pad(buckets=...)`. Without them, the
             padded length is the longest sample's.
         shuffle: Whether each epoch has other batches, in a random order. If not, they run from
-            the longest samples to the shortest.
+            the greatest padded length to the least.
         seed: Fixes the batches of every epoch. All ranks need the same one.
         rank: Which share of the batches this process gets, from 0.
         world_size: The number of ranks.
@@ -97,13 +98,19 @@ class BudgetSampler:
     def __len__(self) -> int:
         return len(self._epoch)
 
-    def __getitem__(self, position: int) -> list[int]:
+    @overload
+    def __getitem__(self, position: int) -> list[int]: ...
+    @overload
+    def __getitem__(self, position: slice) -> list[list[int]]: ...
+    def __getitem__(self, position: int | slice) -> list[int] | list[list[int]]:
+        if isinstance(position, slice):
+            return [self._epoch[one] for one in range(len(self))[position]]
         return self._epoch[position]
 
     def __iter__(self) -> Iterator[list[int]]:
         if not self._resuming:
             self._move_to(self._chosen_epoch, 0)
-        return _Pass(self._batches(self._epoch, self._yielded), on_load=self._end_resuming)
+        return _Pass(self._batches(self._resuming), on_load=self._end_resuming)
 
     def __repr__(self) -> str:
         # Grain's DataLoader recognizes the source of a checkpoint by this text.
@@ -113,7 +120,8 @@ class BudgetSampler:
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch that iterating yields. Call it on every rank before each epoch.
 
-        A loaded state still resumes if it is from this epoch.
+        A loaded state still resumes if it is from this epoch. A pass that has already yielded a
+        batch keeps its epoch, and warns if it goes on.
 
         Args:
             epoch: The epoch's number, from 0.
@@ -159,10 +167,21 @@ class BudgetSampler:
             self._epoch = self._schedule.epoch(epoch, self._rank)
         self._yielded = yielded
 
-    def _batches(self, epoch: Epoch, start: int) -> Iterator[list[int]]:
-        # Not in __iter__: torch's DataLoader discards its first iterator unused.
+    def _batches(self, resuming: bool) -> Iterator[list[int]]:
+        # A pass begins here, not in __iter__: torch's DataLoader discards its first iterator
+        # unused, and StatefulDataLoader.state_dict() makes one ahead of set_epoch.
         self._end_resuming()
-        for position in range(start, len(epoch)):
+        if not resuming:
+            self._move_to(self._chosen_epoch, 0)
+        epoch, chosen = self._epoch, self._chosen_epoch
+        for position in range(self._yielded, len(epoch)):
+            if chosen != self._chosen_epoch:
+                chosen = self._chosen_epoch
+                warnings.warn(
+                    f"epoch {chosen} was chosen too late for this pass, which stays in epoch "
+                    f"{epoch.number}. Call set_epoch before iter(loader) and loader.state_dict().",
+                    stacklevel=3,
+                )
             self._epoch, self._yielded = epoch, position + 1
             yield epoch[position]
 
@@ -242,10 +261,10 @@ def _padded_lengths(
         _refuse_longer(lengths, max_elements, f"max_elements={max_elements}", "Raise max_elements")
         return np.maximum(lengths, 1)
     _refuse_longer(lengths, buckets[-1], f"the largest of buckets, {buckets[-1]}", "Add a bucket")
-    widths = np.array(buckets, np.int64)[np.searchsorted(buckets, lengths)]
+    fitting = max((bucket for bucket in buckets if bucket <= max_elements), default=-1)
     limit = f"max_elements={max_elements} once padded to buckets"
-    _refuse_longer(widths, max_elements, limit, "Raise max_elements")
-    return widths
+    _refuse_longer(lengths, fitting, limit, "Raise max_elements")
+    return np.array(buckets, np.int64)[np.searchsorted(buckets, lengths)]
 
 
 def _refuse_longer(lengths: NDArray[np.int64], most: int, limit: str, fix: str) -> None:

@@ -91,11 +91,13 @@ def _split_for_ranks(cuts: Indices, world_size: int) -> Indices:
     batches, samples = len(cuts) - 1, int(cuts[-1])
     lacking = -batches % world_size
     if batches + lacking > samples:
+        advice = "Allow larger batches (max_elements, max_samples), or make the number of samples"
+        if samples < world_size:
+            advice = "Use fewer ranks, or make the number of samples"
         raise BatchError(
             f"world_size={world_size} ranks can't get equally many batches: that takes "
             f"{batches + lacking} batches, and there are only {samples} samples.\n"
-            "Allow larger batches (max_elements, max_samples), or make the number of samples "
-            "a multiple of world_size."
+            f"{advice} a multiple of world_size."
         )
     rows = np.diff(cuts)
     # Sorted, this list is already a heap.

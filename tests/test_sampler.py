@@ -108,10 +108,26 @@ def test_without_shuffle_the_longest_come_first_in_every_epoch():
     assert list(sampler) == epoch_of(sampler, 3) == [[1, 3], [2, 0, 4]]
 
 
+def test_without_shuffle_the_largest_buckets_come_first():
+    sampler = BudgetSampler([1, 5, 3, 8], 16, buckets=[4, 8], shuffle=False)
+    assert list(sampler) == [[1, 3], [0, 2]]
+
+
+def test_a_sample_whose_bucket_is_over_the_budget_is_named_with_its_own_length():
+    with pytest.raises(ShapeError, match="buckets: sample 1, of length up to 40\n"):
+        BudgetSampler([1, 40, 3], 48, buckets=[8, 64])
+
+
+def test_fewer_samples_than_ranks_need_fewer_ranks():
+    with pytest.raises(BatchError, match=r"only 3 samples\.\nUse fewer ranks, or"):
+        BudgetSampler([1, 1, 1], 48, world_size=4)
+
+
 def test_indexing_gives_the_batches_of_the_chosen_epoch():
     sampler = small()
     batches = epoch_of(sampler, 2)
     assert [sampler[i] for i in range(len(sampler))] == batches
+    assert (sampler[1:3], sampler[::-2]) == (batches[1:3], batches[::-2])
     assert {type(index) for index in sampler[-1]} == {int}
     with pytest.raises(IndexError):
         sampler[len(sampler)]
@@ -224,6 +240,17 @@ def test_an_abandoned_iteration_is_not_resumed():
     batches = iter(sampler)
     assert sampler.state_dict()["yielded"] == 0
     assert list(batches) == list(small())
+
+
+def test_a_pass_takes_its_epoch_at_its_first_batch():
+    sampler = small()
+    batches = iter(sampler)
+    sampler.set_epoch(3)
+    first = next(batches)
+    sampler.set_epoch(4)
+    with pytest.warns(UserWarning, match="epoch 4 was chosen too late.*stays in epoch 3"):
+        assert [first, *batches] == epoch_of(small(), 3)
+    assert list(sampler) == epoch_of(small(), 4)
 
 
 def test_one_ranks_state_serves_all():

@@ -1,6 +1,7 @@
 """`BudgetSampler` and `pack` with the loaders and the model that they are made for."""
 
 import pickle
+import re
 from itertools import islice
 
 import grain
@@ -15,6 +16,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import anybatch as ab
 from anybatch import BudgetSampler, pack
+from tests.support import ROOT
 
 BUDGET = 200
 LENGTHS = np.random.default_rng(0).integers(1, 50, 60)
@@ -102,6 +104,45 @@ class TestStatefulDataLoader:
     def test_starts_over_from_an_epochs_end_as_the_saved_loader_would(self, options):
         _, loader = self.resumed(options, None)
         assert indices_in(loader) == list(sampler_at(1))
+
+    def test_finishes_the_saved_epoch_before_a_later_one(self, options):
+        sampler, loader = self.resumed(options, 5)
+        sampler.set_epoch(2)
+        assert indices_in(loader) == list(sampler_at(1))[5:]
+        assert indices_in(loader) == list(sampler_at(2))
+
+    def test_an_early_save_does_not_silently_fix_the_epoch(self, options):
+        sampler = sampler_at(0)
+        loader = loader_of(StatefulDataLoader, sampler, **options)
+        loader.state_dict()
+        sampler.set_epoch(3)
+        if options["workers"]:  # they have drawn batches already
+            with pytest.warns(UserWarning, match="epoch 3 was chosen too late"):
+                assert indices_in(loader) == list(sampler_at(0))
+        assert indices_in(loader) == list(sampler_at(3))
+
+    def test_the_manuals_loop_resumes_from_any_checkpoint(self, options):
+        page = (ROOT / "docs" / "sampling.md").read_text()
+        (code,) = re.findall(r"^def train\(.*?\n\n\n", page, re.MULTILINE | re.DOTALL)
+        names = {"ab": ab, "StatefulDataLoader": StatefulDataLoader}
+        names |= {"lengths": LENGTHS * 6, "dataset": DATASET}
+        exec(code, names)
+        options = {"num_workers" if k == "workers" else k: v for k, v in options.items()}
+
+        def run(checkpoint):
+            seen, saves = [], []
+
+            def save(state):
+                saves.append((len(seen), pickle.loads(pickle.dumps(state))))
+
+            names["train"](seen.append, save, checkpoint, **options)
+            return indices_in(seen), saves
+
+        whole, saves = run(None)
+        steps = len(whole) // 3
+        # Early in epoch 1, at its last batch, and after its loop.
+        for done, checkpoint in (saves[i] for i in (steps + 2, 2 * steps, 2 * steps + 1)):
+            assert run(checkpoint)[0] == whole[done:]
 
     def test_resumes_twice_in_one_epoch(self, options):
         _, first = self.resumed(options, 2)
