@@ -11,13 +11,14 @@ from numpy.typing import NDArray
 
 from anybatch._arguments import whole_number
 from anybatch._casts import DType, assign, first_changed
-from anybatch._dtypes import as_filler, dtype_name, join
+from anybatch._dtypes import as_filler, canonical, dtype_name, join_with_numbers
 from anybatch._errors import (
     BatchError,
     DTypeError,
     ShapeError,
     StructureError,
     as_code,
+    fault,
     field_name,
     shorten,
     spans,
@@ -25,12 +26,26 @@ from anybatch._errors import (
 from anybatch._foreign import to_numpy
 from anybatch._frameworks import owner_of
 from anybatch._kernel import kernel
-from anybatch._kinds import ARRAY, LIST, NUMBERS, NUMERIC, TUPLE, TooDeep, kind_of, leaf_kinds
+from anybatch._kinds import (
+    ARRAY,
+    LIST,
+    NUMBER,
+    NUMBERS,
+    NUMERIC,
+    TUPLE,
+    TooDeep,
+    kind_of,
+    leaf_kinds,
+)
 from anybatch._rules import Pad
 
 Array = NDArray[Any]
 
 _PAD_FIRST = "Only the first axis is packed: pad the others first."
+
+
+class _Numbers(np.ndarray[Any, Any]):
+    """An array read from Python numbers, which take the dtype of the arrays beside them."""
 
 
 class _Sample(NamedTuple):
@@ -220,8 +235,9 @@ def _read_field(value: Any, key: Any, number: int) -> Array:
     if kind is ARRAY:
         array = _copy(value, key, number)
     elif kind in (LIST, TUPLE):
-        array = kernel.read_numbers([value])[0]
-        if array is None and _holds_numbers(value):
+        if (numbers := kernel.read_numbers([value])[0]) is not None:
+            array = numbers.view(_Numbers)
+        elif _holds_numbers(value):
             array = _read_items(value, key, number)
     if array is None or not array.ndim:
         problem = f"is {shorten(repr(value))}, not an array with an axis or a list of numbers"
@@ -240,7 +256,7 @@ def _holds_numbers(items: Any) -> bool:
 def _read_items(items: Any, key: Any, number: int) -> Array:
     """Read a list of arrays or mixed numbers, for which NumPy would choose a lossy dtype."""
     if not items:
-        return np.empty(0, bool)  # joins with every number
+        return _Numbers(0, bool)  # joins with every number
     parts = [
         _read_items(item, key, number)
         if kind_of(item) in (LIST, TUPLE)
@@ -252,13 +268,16 @@ def _read_items(items: Any, key: Any, number: int) -> Array:
     if any(part.dtype == object for part in parts):
         advice = "Make it an array of a dtype that does."
         raise _fault(DTypeError, key, [number], "has an item that no numeric dtype holds", advice)
-    return _concatenate([part[None] for part in parts], key, [number] * len(parts))
+    joined = _concatenate([part[None] for part in parts], key, [number] * len(parts))
+    return joined.view(_Numbers) if all(type(part) is _Numbers for part in parts) else joined
 
 
 def _copy(value: Any, key: Any, number: int) -> Array:
     """Return the values as NumPy. A view won't do: the source may reuse its memory."""
-    if type(value) is np.ndarray or kind_of(value) in NUMBERS:
+    if type(value) is np.ndarray:
         return np.array(value)
+    if (kind := kind_of(value)) in NUMBERS:
+        return np.array(value).view(_Numbers if kind is NUMBER else np.ndarray)
     try:
         array = owner.to_host(value) if (owner := owner_of(value)) else to_numpy(value)
     except BatchError as error:
@@ -287,12 +306,14 @@ def _check_alike(sample: _Sample, first: _Sample) -> None:
 def _concatenate(parts: list[Array], key: Any, numbers: Sequence[int]) -> Array:
     """Join the parts, which come from the samples with these numbers, without changing a value."""
     dtypes = tuple({part.dtype: None for part in parts})
+    if dtypes == (canonical(dtypes[0]),):
+        return np.asarray(np.concatenate(parts))
+    typed = tuple({part.dtype: None for part in parts if type(part) is not _Numbers})
+    python = [(part.dtype, np.asarray(part)) for part in parts if type(part) is _Numbers]
     advice = "Cast the field to one dtype in all samples."
-    if (dtype := join(dtypes)) is None:
+    if (dtype := join_with_numbers(typed, python)) is None:
         names = " and ".join(sorted(map(dtype_name, dtypes)))
         raise _fault(DTypeError, key, numbers, f"has no common dtype: {shorten(names)}", advice)
-    if dtypes == (dtype,):
-        return np.concatenate(parts)
     casts = [np.empty(part.shape, dtype) for part in parts]
     for part, cast, number in zip(parts, casts, numbers, strict=True):
         if lost := first_changed(part, dtype, False):
@@ -305,5 +326,4 @@ def _concatenate(parts: list[Array], key: Any, numbers: Sequence[int]) -> Array:
 def _fault(
     kind: type[BatchError], key: Any, numbers: Sequence[int], problem: str, advice: str
 ) -> BatchError:
-    message = f"{field_name(str(key))} of {spans(numbers)} {problem}\n{advice}"
-    return kind(message, path=str(key), samples=sorted(set(numbers)))
+    return fault(kind, str(key), f"of {spans(numbers)} {problem}", samples=numbers, advice=advice)

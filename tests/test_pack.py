@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 from numpy.testing import assert_array_equal
 
-from anybatch import BatchError, DTypeError, ShapeError, StructureError, pack
+from anybatch import BatchError, DTypeError, ShapeError, StructureError, batch, pack
 
 quick = settings(max_examples=200, derandomize=True, deadline=None, database=None)
 
@@ -175,6 +175,18 @@ def test_added_keys_may_be_renamed_or_left_out():
 def test_dtypes_join_without_loss(first, second, expected):
     assert_array_equal(packed(first, second, size=3), expected, strict=True)
     assert_array_equal(packed(second, first, size=3), expected[[1, 0, 2]], strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int32", "uint64", "float32", "complex64"])
+@pytest.mark.parametrize(
+    "items", [[1, 0], [300, -1], [0.5, 2], [0.1, 2], [True, False], [1j, 2], [np.int16(3), 4]]
+)
+def test_python_numbers_join_as_in_a_batch(dtype, items):
+    fields = np.ones(2, dtype), items
+    expected = batch([{"x": field} for field in fields])["x"].ravel()
+    row = packed(*fields)
+    assert type(row) is np.ndarray
+    assert_array_equal(row, expected, strict=True)
 
 
 def test_an_empty_sample_takes_no_segment_and_changes_no_dtype():
