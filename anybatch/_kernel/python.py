@@ -18,6 +18,7 @@ Shape = tuple[int, ...]
 Sizes = NDArray[np.int64]
 
 MAX_RANK = 63  # NumPy's limit, less the batch axis
+_AT_ONCE = 256  # np.concatenate keeps several pointers per array, which add up for small ones
 _CHANGED = "an array changed its shape while it was being batched"
 
 
@@ -58,12 +59,15 @@ def describe(arrays: list[Any], /) -> tuple[tuple[np.dtype[Any], ...], Shape, Sh
         views = [array if isinstance(array, np.ndarray) else _view(array) for array in arrays]
     except (AttributeError, BufferError, RuntimeError, TypeError, ValueError):
         return None
-    shapes = [view.shape for view in views]
-    distinct = set(shapes)
+    distinct = {view.shape for view in views}
     if len(set(map(len, distinct))) != 1:
         return None
     axes = list(zip(*distinct, strict=True))
-    sizes = np.fromiter(chain.from_iterable(shapes), np.int64).reshape(len(shapes), len(axes))
+    if len(distinct) == 1:
+        sizes = np.full((len(views), len(axes)), views[0].shape, np.int64)
+    else:  # a list of the shapes would rival small arrays in size
+        shapes = chain.from_iterable(view.shape for view in views)
+        sizes = np.fromiter(shapes, np.int64).reshape(len(views), len(axes))
     dtypes = tuple(dict.fromkeys([view.dtype for view in views]))
     return dtypes, tuple(map(min, axes)), tuple(map(max, axes)), sizes
 
@@ -191,7 +195,9 @@ def _stack_rows(
             raise ValueError(_CHANGED)
         out[len(views) :] = filler
         if views and room and out.flags.c_contiguous:
-            _join(out[: len(views)].reshape(len(views) * room[0], *room[1:]), views, 0)
+            for first in range(0, len(views), _AT_ONCE):
+                some = views[first : first + _AT_ONCE]
+                _join(out[first:][: len(some)].reshape(len(some) * room[0], *room[1:]), some, 0)
         else:
             for row, view in enumerate(views):
                 out[row, ...] = _castable(view, out)
