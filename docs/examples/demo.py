@@ -1,12 +1,13 @@
 """Real photos and NIfTI volumes, through a DataLoader into torch and through Grain into JAX."""
 
+from importlib.resources import files
+
 import grain
 import jax
 import nibabel
 import numpy as np
 import skimage
 import torch
-from nibabel.testing import data_path
 from torch.utils.data import DataLoader, default_collate
 
 import anybatch as ab
@@ -28,7 +29,7 @@ class PhotosAndScans:
     def __getitem__(self, index: int) -> dict[str, object]:
         photo = getattr(skimage.data, PHOTOS[index % 4])()
         crop = photo[index : len(photo) // 2, 2 * index : photo.shape[1] // 2]
-        image = nibabel.load(data_path / SCANS[index % 4])
+        image = nibabel.load(files("nibabel") / "tests" / "data" / SCANS[index % 4])
         volume = np.asarray(image.dataobj)
         return {
             "photo": (crop[:, ::-1] if index % 2 else crop).transpose(2, 0, 1),
