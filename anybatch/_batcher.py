@@ -170,7 +170,8 @@ def batch(
             the fix.
     """
     options = dict(locals())
-    return Batcher(**{name: options[name] for name in options if name != "samples"})(samples)
+    del options["samples"]
+    return Batcher(**options)(samples)
 
 
 def _as_list(samples: Any) -> list[Any]:

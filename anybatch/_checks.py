@@ -14,7 +14,7 @@ from anybatch._casts import DType, changed, family, first_changed, limits, may_c
 from anybatch._choose_dtype import WIDER
 from anybatch._dtypes import as_filler, dtype_name
 from anybatch._errors import BatchError, DTypeError, Fix, fault, grouped, shorten
-from anybatch._frameworks import owner_of
+from anybatch._frameworks import to_host
 from anybatch._kernel import kernel
 from anybatch._placement import Region
 from anybatch._read import dtype_of, keep_fix
@@ -27,8 +27,8 @@ def pieces(leaf: Leaf) -> Iterator[tuple[Region, Any]]:
     for region in leaf.placement.regions():
         value = sources[region.value] if type(sources) is list else sources[region.value, ...]
         array = reduce(getitem, region.steps, value)
-        if (owner := owner_of(array)) and not leaf.column.resident:
-            array = owner.to_host(array)
+        if not leaf.column.resident:
+            array = to_host(array)
         yield region, (np.asarray(array) if type(array) is np.matrix else array)[region.source]
 
 

@@ -48,8 +48,9 @@ def choose_filler(leaf: Leaf, target: Adapter) -> NDArray[Any] | None:
         path, fixes = leaf.site.path, []
         for wider in WIDER:
             held = target.dtype_for(wider)
-            holds_data = held is not None and join((dtype, wider)) == wider
-            if holds_data and held is not None and as_filler(rule.value, held) is not None:
+            if held is None or join((dtype, wider)) != wider:
+                continue
+            if as_filler(rule.value, held) is not None:
                 fixes = [Fix.rule(path, replace(rule, dtype=wider), "use a dtype that holds both")]
                 break
         problem = f"is {dtype_name(dtype)}, which can't hold the pad value {as_code(rule.value)}"

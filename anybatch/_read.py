@@ -199,7 +199,7 @@ class _Reader:
             raise self._refusal(BatchError, f"has {value!r} among its numbers")
         try:
             array = self._array(value)
-            if isinstance(array, np.ndarray) or not isinstance(array, list):
+            if not isinstance(array, list):
                 self.dtypes.append((self.position, dtype_of(array)))
                 return array
         except Exception as error:

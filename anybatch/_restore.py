@@ -4,6 +4,7 @@ from typing import Any
 
 import array_api_compat
 import numpy as np
+from numpy.typing import NDArray
 
 from anybatch._adapter import Adapter
 from anybatch._casts import DType, assign, family, in_namespace, number_kind
@@ -49,14 +50,14 @@ class _Restorer:
             part = room[self.placement.windows(form[2] or shape, axis)[1]]
             return self._array(part, detail)
         if kind == "scalar":
-            return _cast_back(np.asarray(to_host(_detached(room))), detail)[()]
+            return _cast_back(_values(room), detail)[()]
         if kind == "number":
-            return _number(np.asarray(to_host(_detached(room))).item(), detail)
+            return _number(_values(room).item(), detail)
         forms = list(expand(detail))
         kept, place = self.placement.window(axis, len(forms))
         items: list[Any]
         if len(detail) == 1 and forms[0][0] == "number":
-            items = np.asarray(to_host(_detached(room)))[place].tolist()
+            items = _values(room)[place].tolist()
             if items and type(items[0]) is not forms[0][1]:
                 items = [_number(item, forms[0][1]) for item in items]
         else:
@@ -98,5 +99,6 @@ def _number(number: Any, kind: type) -> Any:
     return own if own == number or own != own else number
 
 
-def _detached(array: Any) -> Any:
-    return array.detach() if getattr(array, "requires_grad", False) else array
+def _values(array: Any) -> NDArray[Any]:
+    """Return an array as NumPy, for a sample that was never part of its graph."""
+    return np.asarray(to_host(array.detach() if getattr(array, "requires_grad", False) else array))

@@ -48,9 +48,9 @@ class _WorkerOutput(Output):
 
     def _resent(self, array: Any) -> Any:
         """Send a kept tensor our way: torch's costs a descriptor, and drops a lazy negation."""
-        if (owner := _on_host(array)) is None:
+        if (found := _host_view(array)) is None:
             return array
-        host = owner.to_host(array)
+        owner, host = found
         fresh = self.allocate(host.shape, host.dtype)
         made = stand_in(owner, fresh)
         if type(made).__base__ is not type(array):  # a subclass has more to carry
@@ -65,16 +65,14 @@ class _Rehearsal(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if getattr(value, "is_leaf", None) is False and getattr(value, "requires_grad", False):
             raise BatchError("it requires grad, and the graph would be lost. Call .detach() on it")
-        numbers = not value.dtype.hasobject if isinstance(value, np.ndarray) else _on_host(value)
+        numbers = not value.dtype.hasobject if isinstance(value, np.ndarray) else _host_view(value)
         return (int, ()) if numbers else NotImplemented
 
 
-def _on_host(value: Any) -> Adapter | None:
-    """Return the framework of an array that is just host memory."""
+def _host_view(value: Any) -> tuple[Adapter, NDArray[Any]] | None:
+    """Return the framework and the values of an array that is just host memory."""
     try:
         owner = None if isinstance(value, type) else owner_of(value)
-        return (
-            owner if owner and owner.on_host(value) and owner.to_host(value) is not None else None
-        )
+        return (owner, owner.to_host(value)) if owner and owner.on_host(value) else None
     except BatchError:
         return None
