@@ -240,7 +240,7 @@ def test_a_batch_held_by_another_process_is_not_reused():
 LEAVING = """
 import os, signal, sys
 import anybatch as ab
-from tests.test_workers import LARGE, Numbered, loader, segments
+from tests.emit.test_workers import LARGE, Numbered, loader, segments
 
 batches = iter(loader(Numbered(99, LARGE), ab.Batcher(to="torch"), 2, batch_size=2))
 held = [next(batches) for _ in range(4)]
@@ -282,7 +282,7 @@ def test_shared_memory_that_is_too_small():
     code = """
 import resource, warnings
 import anybatch as ab
-from tests.test_workers import LARGE, Numbered, assert_numbered, loader
+from tests.emit.test_workers import LARGE, Numbered, assert_numbered, loader
 
 resource.setrlimit(resource.RLIMIT_FSIZE, (LARGE, LARGE))  # no larger file can be made
 batches = loader(Numbered(12, LARGE), ab.Batcher(to="torch"), 2, batch_size=2)

@@ -3,11 +3,11 @@ import os
 import subprocess
 import sys
 import tomllib
-from pathlib import Path
 
 import pytest
 
 import anybatch as ab
+from tests.support import ROOT
 
 DATASETS = """
 import atexit, os, subprocess, sys
@@ -109,7 +109,7 @@ def test_a_sample_that_exits_is_a_problem(run):
 
 
 def test_the_console_script_imports_from_the_current_folder(run):
-    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     module, function = project["scripts"]["anybatch"].split(":")
     # As for a script, -P leaves the current folder off the path.
     script = f"import sys, {module}; sys.exit({module}.{function}())"
