@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anybatch._arguments import one_of, whole_number
+from anybatch._data.schedule import Schedule
 from anybatch._errors import BatchError, ShapeError, shorten, spans
-from anybatch._schedule import Schedule
 
 # A state counts batches, so a new version is due whenever `Schedule` would make other batches.
 _STATE_VERSION = 1

@@ -1,0 +1,1 @@
+"""What comes before and after a batch: sampling, packing and prefetching."""
