@@ -10,7 +10,7 @@ ifdef CI
 export ANYBATCH_REQUIRE_KERNEL = 1
 endif
 
-.PHONY: demo test lint bench sanitize docs oldest clean
+.PHONY: demo test lint bench differential sanitize docs oldest clean
 
 demo: $(VENV)/.demo
 	$(BIN)/python docs/examples/demo.py
@@ -26,6 +26,10 @@ lint: $(VENV)/.dev
 
 bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks
+
+# Options go in ARGS, as in ARGS="--seed 7 --count 1". `--help` lists them.
+differential: $(VENV)/.dev
+	$(BIN)/python -m differential $(ARGS)
 
 sanitize: $(VENV)/.dev
 	bash .ci/sanitize $(BIN)/python
