@@ -1,17 +1,17 @@
 """Turn samples into batches for any array framework."""
 
 from anybatch import _stored as _stored  # lets released pickles load
-from anybatch._adapter import Adapter
 from anybatch._batcher import Batcher, batch
-from anybatch._containers import register
+from anybatch._data.pack import pack
 from anybatch._data.sampler import BudgetSampler
 from anybatch._diagnose import Report, diagnose
 from anybatch._errors import BatchError, DTypeError, ShapeError, StructureError
+from anybatch._frameworks.adapter import Adapter
 from anybatch._kernel import accelerated
-from anybatch._layout import Layout
-from anybatch._pack import pack
-from anybatch._rules import Concat, Drop, Keep, Pad, Stack
-from anybatch._unbatch import unbatch
+from anybatch._layout.layout import Layout
+from anybatch._layout.unbatch import unbatch
+from anybatch._options.rules import Concat, Drop, Keep, Pad, Stack
+from anybatch._trees.containers import register
 
 __all__ = [
     "Adapter",

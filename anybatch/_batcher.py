@@ -1,25 +1,28 @@
 """The calls that make a batch."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from anybatch._errors import BatchError, Fix, fault, offer
-from anybatch._fill import fill, settle_residents
-from anybatch._foreign import table_columns
-from anybatch._layout import layout_of
-from anybatch._options import Options
-from anybatch._plan import choose_target, plan
-from anybatch._pool import Pool
-from anybatch._recipe import Recipe, recipe_of
-from anybatch._rules import Rule
-from anybatch._tables import read_table
-from anybatch._tree import Frame
-from anybatch._walk import Walk
-from anybatch._workers import output_for
+from anybatch._columns import read, read_table
+from anybatch._columns.columns import Column, Columns
+from anybatch._columns.foreign import table_columns
+from anybatch._emit import Wrap, emit
+from anybatch._errors import BatchError, newer_release
+from anybatch._fill import fill
+from anybatch._layout.layout import empty_layout, layout_of
+from anybatch._memory.allocator import Allocator
+from anybatch._memory.pool import Pool
+from anybatch._options.fixes import fit_fixes
+from anybatch._options.options import Options, unknown_options
+from anybatch._options.rules import Rule
+from anybatch._plan import Planner
+from anybatch._plan.plan import Plan
 
 _FORMAT = 1
-_WORKING_STATE = ("_options", "_pool", "_recipe", "_calls_to_recipe")
-_CALLS_BETWEEN_RECIPES = 8  # so that data which seldom repeats pays little for the attempts
+_WORKING_STATE = ("_options", "_planner", "_pool")
+
+# How a preset takes part: given a batch's columns and plan, it returns its `Wrap`.
+Wrapping = Callable[[Columns, Plan], Wrap]
 
 
 class Batcher:
@@ -71,25 +74,12 @@ class Batcher:
             max_bytes=max_bytes,
             return_layout=return_layout,
         )
+        self._planner = Planner(self._options)
         self._pool = Pool()
-        self._recipe: Recipe | None = None
-        self._calls_to_recipe = 1  # one that is called just once needs none
 
     def __call__(self, samples: Iterable[Any]) -> Any:
         """Turn samples into one batch."""
-        options = self._options
-        values = list(samples) if type(samples) is list else _as_list(samples)
-        if recipe := self._recipe:
-            output = output_for(recipe.target, options.dtypes, self._pool)
-            if (made := recipe.follow(values, output)) is not None:
-                return made
-            self._recipe = None
-        if options.skip_none and values:
-            positions = [position for position, value in enumerate(values) if value is not None]
-            if not positions:
-                return (None, layout_of(None, options)) if options.return_layout else None
-            return self._run([values[position] for position in positions], positions)
-        return self._run(values, range(len(values)))
+        return self._from_samples(as_list(samples))
 
     def columns(self, mapping: Any) -> Any:
         """Make the same batch from `{key: column}`, or from an Arrow or pandas table."""
@@ -97,55 +87,47 @@ class Batcher:
         return self._run(table, range(count))
 
     def __repr__(self) -> str:
-        defaults = Batcher()._options.arguments()
-        given = self._options.arguments().items()
-        return f"Batcher({', '.join(f'{k}={v!r}' for k, v in given if v != defaults[k])})"
+        arguments = (f"{name}={value!r}" for name, value in self._options.given().items())
+        return f"Batcher({', '.join(arguments)})"
 
     def __getstate__(self) -> dict[str, Any]:
         own = {k: v for k, v in vars(self).items() if k not in _WORKING_STATE}  # a subclass's
-        return {"format": _FORMAT, "options": self._options.arguments(), "attributes": own}
+        # Only the options in use are stored, so an older release refuses just what it lacks.
+        return {"format": _FORMAT, "options": self._options.given(), "attributes": own}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state["format"] > _FORMAT:
-            raise BatchError(f"this Batcher has format {state['format']}: upgrade anybatch")
+            raise newer_release("Batcher", f"format {state['format']}")
+        if unknown := unknown_options(state["options"]):
+            raise newer_release("Batcher", f"the option {unknown[0]}")
         Batcher.__init__(self, **state["options"])
         vars(self).update(state["attributes"])
 
-    def _run(self, values: Any, positions: Sequence[int]) -> Any:
-        try:
-            return self._pipeline(values, positions)
-        except BatchError as error:
-            if error._fixes:
-                offer(error, list(filter(None, map(self._options.suited, error._fixes))))
-            raise
+    def _from_samples(self, samples: list[Any], wrapping: Wrapping | None = None) -> Any:
+        options = self._options
+        if not (options.skip_none and samples):
+            return self._run(samples, range(len(samples)), wrapping)
+        indices = [index for index, sample in enumerate(samples) if sample is not None]
+        if not indices:
+            return (None, empty_layout(options.to)) if options.return_layout else None
+        return self._run([samples[index] for index in indices], indices, wrapping)
 
-    def _pipeline(self, values: Any, positions: Sequence[int]) -> Any:
-        options, count = self._options, len(positions)
-        if not count:
-            raise BatchError("there are no samples to batch")
-        if options.rows is not None and count > options.rows:
-            problem = f"comes in a batch of {count}, more than rows={options.rows}"
-            fixes = [Fix({"rows": count}, "make room for all")]
-            raise fault(BatchError, "", problem, samples=positions[options.rows :], fixes=fixes)
-        frame = Frame(positions, options.rows or count)
-        walk = Walk(options.sites, frame, values, options.row_mask)
-        target = options.to or choose_target(walk.leaves)
-        plan(walk, options, target)
-        self._calls_to_recipe -= 1
-        if self._calls_to_recipe < 0 and not options.return_layout:
-            self._recipe, self._calls_to_recipe = recipe_of(walk, target), _CALLS_BETWEEN_RECIPES
-        output = output_for(target, options.dtypes, self._pool)
-        for leaf in walk.leaves:
-            if leaf.column.resident:
-                settle_residents(leaf, output)
-        layout = layout_of(walk, options, target) if options.return_layout else None
-        if output.pool:
-            output.pool.begin()
-        for leaf in walk.leaves:
-            fill(leaf, output)
-        if walk.row_mask:
-            walk.row_mask.value = output.derived("", frame.row_mask())
-        made = walk.root.build(output)
+    def _run(self, samples: Any, indices: Sequence[int], wrapping: Wrapping | None = None) -> Any:
+        """The four stages: read, plan, fill and emit."""
+        try:
+            columns = read(samples, indices, self._options)
+            plan = self._planner.plan(columns)
+            layout = layout_of(columns, plan) if self._options.return_layout else None
+            wrap = wrapping(columns, plan) if wrapping else None
+            tree, fields = columns.tree, _each_once(columns.fields)
+            del columns  # a list of small sources rivals their batch in size
+
+            memory = Allocator(plan.schema.target, self._pool)
+            arrays = fill(plan, fields, memory)
+            made = emit(tree, plan, arrays, memory, wrap)
+        except BatchError as error:
+            fit_fixes(error, self._options)
+            raise
         return made if layout is None else (made, layout)
 
 
@@ -174,10 +156,14 @@ def batch(
     return Batcher(**options)(samples)
 
 
-def _as_list(samples: Any) -> list[Any]:
+def as_list(samples: Any) -> list[Any]:
+    """Return the samples in a list of their own, or fail if they are something else."""
+    if type(samples) is list:
+        return samples.copy()
+    kind = type(samples).__name__
     if isinstance(samples, Mapping) or table_columns(samples) is not None:
         raise BatchError(
-            f"samples must be a list of samples, not a {type(samples).__name__}. For "
+            f"samples must be a list of samples, not a {kind}. For "
             "{key: column}, call Batcher.columns; for one sample, put it in a list"
         )
     try:
@@ -185,5 +171,11 @@ def _as_list(samples: Any) -> list[Any]:
     except TypeError:
         items = None
     if items is None:
-        raise BatchError(f"samples must be an iterable of samples, not a {type(samples).__name__}")
+        raise BatchError(f"samples must be an iterable of samples, not a {kind}")
     return list(items)
+
+
+def _each_once(fields: Sequence[Column]) -> Iterator[Column]:
+    """Return an iterator that lets go of each column as it hands it over."""
+    waiting = list(reversed(fields))
+    return (waiting.pop() for _ in range(len(waiting)))

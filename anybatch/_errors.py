@@ -1,6 +1,7 @@
 """The errors, and the pieces that their messages are made of."""
 
 import json
+import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -29,9 +30,11 @@ class BatchError(ValueError):
     Attributes:
         path: The field at fault, or `None`.
         samples: The positions in the batch of the samples at fault.
+        problem: What is wrong with that field, in the words that follow its name in the message.
     """
 
     __module__ = "anybatch"
+    problem = ""
     _preamble = ""  # the message, up to the fixes
     _fixes: tuple[Fix, ...] = ()
 
@@ -78,37 +81,74 @@ def fault(
 ) -> BatchError:
     """Build the error for one field.
 
-    `groups` maps a description to the samples that it fits. Unless `samples` is given, those at
-    fault are the ones outside the largest group.
+    Args:
+        kind: The class of the error.
+        path: The field.
+        problem: What is wrong, to follow the field's name.
+        groups: For each description, the samples that it fits. They are shown as a table.
+        samples: The samples at fault. By default, those outside the largest group.
+        advice: A line to follow the table.
+        fixes: Options that would make the call succeed.
     """
-    lines = [f"{field_name(path)} {problem}"]
     ranked = sorted((groups or {}).items(), key=lambda group: (-len(group[1]), group[0]))
+    lines = [f"{field_name(path)} {problem}"]
     lines += _table([(shorten(label), spans(members)) for label, members in ranked[:_MOST_GROUPS]])
     if len(ranked) > _MOST_GROUPS:
         lines.append(f"  and {len(ranked) - _MOST_GROUPS} more")
     if advice:
         lines.append(advice)
     if samples is None:
-        samples = (sample for _, members in ranked[1:] or ranked for sample in members)
-    error = kind(path=path, samples=sorted(set(samples)))
-    error._preamble = "\n".join(lines)
-    offer(error, fixes)
-    return error
+        at_fault = ranked[1:] or ranked
+        samples = (sample for _, members in at_fault for sample in members)
+    built = kind(path=path, samples=sorted(set(samples)))
+    built.problem = problem
+    built._preamble = "\n".join(lines)
+    offer(built, fixes)
+    return built
 
 
-def offer(error: BatchError, fixes: Sequence[Fix]) -> None:
+def error(
+    kind: type[BatchError],
+    path: str,
+    problem: str,
+    *,
+    samples: Iterable[int] = (),
+    advice: str = "",
+) -> BatchError:
+    """Build an error that names a field, for the caller to raise.
+
+    Args:
+        kind: `BatchError` or one of its subclasses.
+        path: The field at fault. The message starts with its name.
+        problem: What is wrong, to follow that name, such as `"of sample 3 is empty"`.
+        samples: The positions of the samples at fault.
+        advice: What to do about it, for a line of its own.
+    """
+    message = f"{field_name(path)} {problem}\n{advice}".rstrip()
+    built = kind(message, path=path, samples=samples)
+    built.problem = problem
+    return built
+
+
+def newer_release(stored: str, what: str) -> BatchError:
+    """Return the error for something stored that has `what`, which this release doesn't know."""
+    return BatchError(f"this {stored} has {what}: upgrade anybatch")
+
+
+def offer(built: BatchError, fixes: Sequence[Fix]) -> None:
     """Set the fixes of an error from `fault`, and its message."""
     lines = _table([(as_arguments(fix.options), fix.effect) for fix in fixes], gap=3)
-    if error.samples:
+    if built.samples:
         lines.append("To find such samples in the whole dataset: anybatch.diagnose(dataset)")
-    error._fixes, error.args = tuple(fixes), ("\n".join([error._preamble, *lines]),)
+    built._fixes = tuple(fixes)
+    built.args = ("\n".join([built._preamble, *lines]),)
 
 
-def grouped(labels: Iterable[Hashable], positions: Iterable[int]) -> dict[str, list[int]]:
-    """Collect the samples' positions under their labels."""
+def grouped(labels: Iterable[Hashable], samples: Iterable[int]) -> dict[str, list[int]]:
+    """Collect the samples' indices under their labels."""
     groups: dict[str, list[int]] = {}
-    for label, position in zip(labels, positions, strict=True):
-        groups.setdefault(str(label), []).append(position)
+    for label, sample in zip(labels, samples, strict=True):
+        groups.setdefault(str(label), []).append(sample)
     return groups
 
 
@@ -141,11 +181,12 @@ def as_arguments(options: Mapping[str, Any]) -> str:
 
 
 def as_code(value: object) -> str:
+    """Write a value as Python, ready to paste."""
     if isinstance(value, str):
         return json.dumps(value, ensure_ascii=False)
     if isinstance(value, dict):
         return "{" + ", ".join(f"{as_code(k)}: {as_code(v)}" for k, v in value.items()) + "}"
-    if isinstance(value, float) and value - value != 0:
+    if isinstance(value, float) and not math.isfinite(value):
         return f'float("{value}")'
     return repr(value)
 

@@ -9,9 +9,9 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from anybatch._arguments import one_of, whole_number
 from anybatch._data.schedule import Schedule
 from anybatch._errors import BatchError, ShapeError, shorten, spans
+from anybatch._options.arguments import one_of, whole_number
 
 # A state counts batches, so a new version is due whenever `Schedule` would make other batches.
 _STATE_VERSION = 1

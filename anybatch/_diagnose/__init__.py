@@ -7,12 +7,12 @@ its errors become the problems (`findings`) and the options (`options`) of the `
 
 from typing import Any
 
-from anybatch._arguments import whole_number
 from anybatch._diagnose.census import Census
 from anybatch._diagnose.findings import examine
 from anybatch._diagnose.loading import load
 from anybatch._diagnose.options import choose_options
 from anybatch._diagnose.report import Report, make_report
+from anybatch._options.arguments import whole_number
 
 __all__ = ["Report", "diagnose"]
 

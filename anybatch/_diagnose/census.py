@@ -5,12 +5,12 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from anybatch._adapter import Adapter
 from anybatch._diagnose.loading import FAILURES, Failure
 from anybatch._diagnose.sketch import NO_VALUE, Sketch, Sort, sketch
-from anybatch._kept import copied
-from anybatch._kinds import CONTAINERS, EMPTY, LIST, MAPPING, RECORD, TooDeep
-from anybatch._paths import MAX_DEPTH
+from anybatch._frameworks.adapter import Adapter
+from anybatch._trees.kept import copied
+from anybatch._trees.kinds import CONTAINERS, EMPTY, LIST, MAPPING, RECORD
+from anybatch._trees.paths import TOO_DEEP, TooDeep
 
 _MOST_INDICES = 100  # of one group of samples
 _MOST_GROUPS = 64  # of one field's sorts, and of failures
@@ -175,6 +175,6 @@ def _sketch_or_failure(sample: Any) -> Sketch | Failure:
     try:
         return sketch(sample)
     except TooDeep:
-        return Failure(f"contains itself or nests deeper than {MAX_DEPTH}")
+        return Failure(TOO_DEEP)
     except FAILURES as error:  # a lazy mapping loads when it is read
         return Failure.of(error)

@@ -10,7 +10,7 @@ from anybatch._diagnose.report import Field, Problem
 from anybatch._diagnose.sketch import Sort, Unreadable
 from anybatch._diagnose.trial import Objection, commonest_first, judge
 from anybatch._errors import shorten
-from anybatch._kinds import ARRAY, EMPTY, GAP, KEPT, LIST, NONE, TUPLE
+from anybatch._trees.kinds import ARRAY, EMPTY, GAP, KEPT, LIST, NONE, TUPLE
 
 # A few samples are off if they are rare, or a minority with few sizes of its own. Texts that are
 # mostly cut to one length have neither mark: they are ragged by nature.

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from anybatch._casts import DType, first_changed, may_change, number_kind
+from anybatch._dtypes.casts import first_changed, may_change
+from anybatch._dtypes.names import DType, number_kind
 from anybatch._kernel import kernel
 
 _HARMLESS = 2**31  # smaller numbers survive every cast that the planner makes unasked

@@ -6,8 +6,8 @@ from functools import partial
 from itertools import count, islice
 from typing import Any, NamedTuple, Self
 
+from anybatch._columns.foreign import is_instance, table_columns
 from anybatch._errors import BatchError, shorten
-from anybatch._foreign import is_instance, table_columns
 
 _MOST_FAILURES_IN_A_ROW = 100  # a broken iterator may raise for ever
 FAILURES = (Exception, SystemExit)  # a sample may call sys.exit()

@@ -6,8 +6,8 @@ from typing import Any
 
 from anybatch._diagnose.census import Census, Tally
 from anybatch._diagnose.trial import Objection, common_target, judge
-from anybatch._kinds import GAP
-from anybatch._rules import Keep
+from anybatch._options.rules import Keep
+from anybatch._trees.kinds import GAP
 
 Setting = tuple[str, str, Any]  # an option, a path and its value
 

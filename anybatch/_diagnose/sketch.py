@@ -9,16 +9,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from anybatch._adapter import Adapter
-from anybatch._casts import DType, number_kind
-from anybatch._containers import split
+from anybatch._columns.columns import Holders, Nest, arrays_in
+from anybatch._columns.field import read_field, read_lists
 from anybatch._diagnose.hazards import hazards
-from anybatch._dtypes import KIND_RANK, dtype_name
-from anybatch._errors import BatchError, field_name
-from anybatch._frameworks import to_host
-from anybatch._kept import copied
+from anybatch._dtypes.join import KIND_RANK
+from anybatch._dtypes.names import DType, dtype_name, dtype_of, number_kind
+from anybatch._errors import BatchError
+from anybatch._frameworks.adapter import Adapter
+from anybatch._frameworks.lookup import to_host
 from anybatch._kernel.python import Shape
-from anybatch._kinds import (
+from anybatch._options.sites import Sites
+from anybatch._trees.containers import split
+from anybatch._trees.kept import copied
+from anybatch._trees.kinds import (
     ABSENT,
     ARRAY,
     EMPTY,
@@ -33,16 +36,14 @@ from anybatch._kinds import (
     RECORD,
     TUPLE,
     Rows,
-    TooDeep,
     kind_of,
     kind_of_sequence,
     leaf_kinds,
 )
-from anybatch._paths import MAX_DEPTH, Sites
-from anybatch._read import Nest, arrays_in, dtype_of, read, read_lists
+from anybatch._trees.paths import MAX_DEPTH, TooDeep
 
-_SITES = Sites({}, {}, pad=False)
-_ROOT, _BELOW = _SITES.root, _SITES.at("field")
+_SITE = Sites({}, {}, pad=False).at("field")  # any field without a rule
+_ONE_SAMPLE = Holders([0])
 
 
 class Sort(NamedTuple):
@@ -104,7 +105,7 @@ def sketch(value: Any, depth: int = 0) -> Sketch:
     """Sketch a value and all in it. Raises `TooDeep` where no option could batch it."""
     kind, name = kind_of(value), type(value).__name__
     if kind is LIST:
-        kind = kind_of_sequence(_BELOW if depth else _ROOT, value, kind)
+        kind = kind_of_sequence(value, min(depth, 1))
     if kind is NONE:
         return Sketch(Sort(kind, "None"), None)
     if kind is KEPT:
@@ -159,16 +160,18 @@ def _sequence(value: Any, kind: str, name: str, children: dict[Any, Sketch], dep
 def _numeric(value: Any, kind: str, name: str) -> Sketch:
     python = kind is NUMBER or isinstance(value, list)
     try:
-        column = read_lists([value]) if type(value) is list else None
-        column = column or read(_BELOW, [value], [0], (type(value),))
+        column = read_lists(_SITE, _ONE_SAMPLE, [value]) if type(value) is list else None
+        column = column or read_field(_SITE, _ONE_SAMPLE, [value], (type(value),))
     except BatchError as error:
-        reason = " ".join(str(error.__cause__ or headline(error)).split())
+        reason = " ".join(str(error.__cause__ or error.problem).split())
         return Sketch(Sort(kind, name, traits=Unreadable), Unreadable(reason))
-    source = column.sources[0] if type(column.sources) is list else column.sources[0, ...]
+    source = column.source(0)
     arrays = list(arrays_in(source))
     on_host = [] if column.resident else [np.asarray(to_host(array)) for array in arrays]
     risks = frozenset().union(*map(hazards, on_host))
-    dims = dims if isinstance(dims := getattr(value, "dims", None), tuple) else None
+    dims = getattr(value, "dims", None)
+    if not isinstance(dims, tuple):
+        dims = None
     negative = python and any(a.dtype.kind == "i" and a.min(initial=0) < 0 for a in on_host)
     uneven = type(source) is Nest and source.ragged
     stand_in = value if python else _light(source, with_values=bool(risks))
@@ -176,15 +179,10 @@ def _numeric(value: Any, kind: str, name: str) -> Sketch:
         stand_in = _Named(stand_in, dims)
     dtypes = frozenset(map(_dtype_label, column.dtypes))
     traits = (dtypes, risks, negative, bool(column.masked), dims)
-    shape, owner = column.largest, column.owners[0] if column.owners else None
+    shape, owner = column.largest, next(iter(column.frameworks), None)
     dtype, level = _dtype_label(column.dtype), KIND_RANK.get(number_kind(column.dtype))
     sort = Sort(kind, name, dtype, len(shape), traits, uneven, owner, python, level)
     return Sketch(sort, stand_in, shape, sum(math.prod(array.shape) for array in arrays))
-
-
-def headline(error: BatchError) -> str:
-    """Return what an error says of its field, without the field's name."""
-    return str(error).partition("\n")[0].removeprefix(field_name(error.path or "")).strip()
 
 
 def _light(source: Any, with_values: bool) -> Any:

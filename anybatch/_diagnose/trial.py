@@ -6,19 +6,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations
 from typing import Any, NamedTuple
 
-from anybatch._adapter import Adapter
-from anybatch._batcher import Batcher
-from anybatch._checks import check_values
+from anybatch._columns import read
 from anybatch._diagnose.census import Census, Tally
-from anybatch._diagnose.sketch import Sort, headline
+from anybatch._diagnose.sketch import Sort
 from anybatch._errors import BatchError, StructureError
-from anybatch._frameworks import resolve
-from anybatch._kinds import ABSENT, EMPTY, LIST, TUPLE
-from anybatch._options import Options
-from anybatch._plan import plan
-from anybatch._rules import Pad
-from anybatch._tree import Frame
-from anybatch._walk import Walk
+from anybatch._fill.checks import check_values
+from anybatch._frameworks.adapter import Adapter
+from anybatch._frameworks.lookup import resolve
+from anybatch._options.options import Options
+from anybatch._options.rules import Pad
+from anybatch._plan import Planner
+from anybatch._trees.kinds import ABSENT, EMPTY, LIST, TUPLE
 
 _KEY = "field"
 Witness = tuple[Sort, Any]
@@ -61,7 +59,7 @@ def judge(census: Census, tally: Tally, sorts: Iterable[Sort]) -> Pad | Objectio
         if not pads or pads[0] in tried:
             blamed = _least_alike({batch[position][0] for position in error.samples}, sorts[0])
             missing = any("missing" in fix for fix in fixes)
-            return Objection(headline(error), blamed, missing, lengths)
+            return Objection(error.problem.partition("\n")[0], blamed, missing, lengths)
         tried.append(pads[0])
     return tried[-1]
 
@@ -92,14 +90,15 @@ def _least_alike(blamed: set[Sort], usual: Sort) -> set[Sort]:
 def _first_error(
     witnesses: list[Witness], path: str, rule: Pad | None, targets: list[Adapter]
 ) -> tuple[BatchError, Sequence[Witness]] | None:
-    options = Batcher(rules={path: rule} if rule else None, max_bytes=sys.maxsize)._options
+    rules = {path: rule} if rule else None
+    each_target = [Options(to=target, rules=rules, max_bytes=sys.maxsize) for target in targets]
     for batch in _batches(witnesses):
         samples = [value for _, value in batch]
         if path:
             samples = [{} if value is ABSENT else {path: value} for value in samples]
         try:
-            for target in targets:
-                _rehearse(samples, options, target)
+            for options in each_target:
+                _rehearse(samples, options)
         except BatchError as error:
             if error.path == path:  # the fields below have trials of their own
                 return error, batch
@@ -116,9 +115,10 @@ def _batches(witnesses: list[Witness]) -> Iterator[Sequence[Witness]]:
         yield common, common, rare
 
 
-def _rehearse(samples: list[Any], options: Options, target: Adapter) -> None:
-    walk = Walk(options.sites, Frame(range(len(samples)), len(samples)), samples, None)
-    plan(walk, options, target)
-    for leaf in walk.leaves:
-        if leaf.cast.risky:
-            check_values(leaf, target)
+def _rehearse(samples: list[Any], options: Options) -> None:
+    """Raise what a batch of these samples would, without making it."""
+    columns = read(samples, range(len(samples)), options)
+    plan = Planner(options).plan(columns)
+    for column, field in zip(columns.fields, plan.fields, strict=True):
+        if field.schema.cast.risky:
+            check_values(column, field, options.to)

@@ -18,23 +18,20 @@ static bool note_dtype(PyObject *dtypes, PyArray_Descr *dtype)
     return known;
 }
 
-static bool note_array(Survey *survey, PyObject *array, npy_intp row, npy_intp rows)
+static inline bool note_view(Survey *survey, const View *view, npy_intp row, npy_intp rows)
 {
-    View view;
-    if (!view_array(array, &view))
-        return false;
-    bool as_first = row && (PyObject *)view.dtype == PyList_GET_ITEM(survey->dtypes, 0);
-    if (!as_first && !note_dtype(survey->dtypes, view.dtype))
+    bool as_first = row && (PyObject *)view->dtype == PyList_GET_ITEM(survey->dtypes, 0);
+    if (!as_first && !note_dtype(survey->dtypes, view->dtype))
         return false;
     if (!row) {
-        npy_intp shape[] = {rows, view.rank};
+        npy_intp shape[] = {rows, view->rank};
         survey->sizes = (PyArrayObject *)PyArray_SimpleNew(2, shape, NPY_INT64);
     }
-    if (!survey->sizes || PyArray_DIM(survey->sizes, 1) != view.rank)
+    if (!survey->sizes || PyArray_DIM(survey->sizes, 1) != view->rank)
         return false;
-    int64_t *sizes = (int64_t *)PyArray_DATA(survey->sizes) + row * view.rank;
-    for (int axis = 0; axis < view.rank; axis++) {
-        npy_intp size = view.shape[axis];
+    int64_t *sizes = (int64_t *)PyArray_DATA(survey->sizes) + row * view->rank;
+    for (int axis = 0; axis < view->rank; axis++) {
+        npy_intp size = view->shape[axis];
         sizes[axis] = size;
         survey->low[axis] = row ? Py_MIN(survey->low[axis], size) : size;
         survey->high[axis] = row ? Py_MAX(survey->high[axis], size) : size;
@@ -58,14 +55,15 @@ static PyObject *report(const Survey *survey)
 PyObject *try_describe(PyObject *const *args)
 {
     PyObject *arrays = args[0];
-    if (!PyList_CheckExact(arrays))
+    Py_ssize_t rows = count_arrays(arrays);
+    if (rows <= 0)
         return NULL;
     Survey survey = {.dtypes = PyList_New(0)};
-    Py_ssize_t rows = PyList_GET_SIZE(arrays);
-    bool fine = survey.dtypes && rows;
+    bool fine = survey.dtypes;
     for (Py_ssize_t row = 0; fine && row < rows; row++) {
-        PyObject *array = hold_item(arrays, row, rows);
-        fine = array && note_array(&survey, array, row, rows);
+        PyObject *array;
+        View view;
+        fine = view_item(arrays, row, rows, &view, &array) && note_view(&survey, &view, row, rows);
         Py_XDECREF(array);
     }
     PyObject *result = fine ? report(&survey) : NULL;

@@ -43,10 +43,10 @@ enum {
 PyObject *try_types(PyObject *const *args);
 PyObject *try_gather(PyObject *const *args);
 PyObject *try_read_numbers(PyObject *const *args);
+PyObject *try_export(PyObject *const *args);
 PyObject *try_describe(PyObject *const *args);
 PyObject *try_value_range(PyObject *const *args);
 PyObject *try_stack(PyObject *const *args);
-PyObject *try_stack_alike(PyObject *const *args);
 PyObject *try_concatenate(PyObject *const *args);
 PyObject *try_mark(PyObject *const *args);
 
@@ -114,8 +114,51 @@ typedef struct {
     npy_intp shape[MAX_AXES], strides[MAX_AXES];
 } View;
 
-bool view_array(PyObject *array, View *view);
+bool view_tensor(PyObject *tensor, View *view);
 bool same_dtype(PyArray_Descr *a, PyArray_Descr *b);
+
+/* May run Python code, so the caller must hold the array. */
+static inline bool view_array(PyObject *object, View *view)
+{
+    if (!PyArray_Check(object))
+        return view_tensor(object, view);
+    PyArrayObject *array = (PyArrayObject *)object;
+    view->data = PyArray_BYTES(array);
+    view->dtype = PyArray_DESCR(array);
+    view->rank = PyArray_NDIM(array);
+    if (view->rank > MAX_AXES || !PyDataType_ISLEGACY(view->dtype))
+        return false;
+    for (int axis = 0; axis < view->rank; axis++) {
+        view->shape[axis] = PyArray_DIM(array, axis);
+        view->strides[axis] = PyArray_STRIDE(array, axis);
+    }
+    return true;
+}
+
+/* export.c */
+
+extern PyTypeObject ExportedType;
+
+void view_exported(PyObject *exported, Py_ssize_t index, View *view, PyObject **array);
+
+/* The length of a list of arrays or of what `export` made of one, and -1 for anything else. */
+static inline Py_ssize_t count_arrays(PyObject *arrays)
+{
+    bool known = PyList_CheckExact(arrays) || Py_IS_TYPE(arrays, &ExportedType);
+    return known ? PySequence_Length(arrays) : -1;
+}
+
+/* Views one of `count` arrays. Whatever the result, `*array` is a new reference to it or NULL. */
+static inline bool view_item(PyObject *arrays, Py_ssize_t index, Py_ssize_t count, View *view,
+                             PyObject **array)
+{
+    if (!PyList_CheckExact(arrays)) {
+        view_exported(arrays, index, view, array);
+        return true;
+    }
+    *array = hold_item(arrays, index, count);
+    return *array && *array != Py_None && view_array(*array, view);
+}
 
 /* cast.c */
 

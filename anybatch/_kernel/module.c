@@ -20,10 +20,10 @@ static PyObject *hand_over(const char *name, PyObject *const *args, Py_ssize_t c
     X(types, 1, "values")                             \
     X(gather, 2, "containers, keys")                  \
     X(read_numbers, 1, "lists")                       \
+    X(export, 1, "arrays")                            \
     X(describe, 1, "arrays")                          \
     X(value_range, 1, "arrays")                       \
     X(stack, 5, "out, sources, shapes, starts, fill") \
-    X(stack_alike, 2, "out, sources")                 \
     X(concatenate, 3, "out, sources, axis")           \
     X(mark, 3, "out, shapes, starts")
 
@@ -53,6 +53,8 @@ static PyModuleDef module = {
 PyMODINIT_FUNC PyInit_native(void)
 {
     import_array();
+    if (PyType_Ready(&ExportedType) < 0)
+        return NULL;
     twins = PyImport_ImportModule("anybatch._kernel.python");
     return twins ? PyModule_Create(&module) : NULL;
 }

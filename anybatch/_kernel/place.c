@@ -1,4 +1,4 @@
-/* Placing sources in an output: `stack`, `stack_alike`, `concatenate` and `mark`. */
+/* Placing sources in an output: `stack`, `concatenate` and `mark`. */
 #include "kernel.h"
 
 /* An output this large won't be in the cache when it is next read. */
@@ -144,17 +144,39 @@ static bool read_filler(Job *job, PyObject *fill)
     return set_filler(&job->canvas, PyArray_ISBOOL(array) && *item ? "\1" : item);
 }
 
-static bool stack_list(Job *job, PyObject *list, npy_intp rows, Table shapes, Table starts)
+/* Whether a source is laid out just as a row of the output is, so that one copy moves it. */
+static inline bool is_like_a_row(const Job *job, const View *view)
 {
+    for (int axis = 0; axis < view->rank; axis++)
+        if (view->shape[axis] != job->out.shape[axis + 1] ||
+            view->strides[axis] != job->out.strides[axis + 1])
+            return false;
+    return view->dtype == job->dtype && job->cast.to == OTHER && !job->cast.swap;
+}
+
+/* `in_corner` says that there are no starts. */
+static bool stack_list(Job *job, PyObject *list, npy_intp rows, Table shapes, Table starts,
+                       bool in_corner)
+{
+    /* For a small source, working out a box would take longer than the copy. */
+    const npy_intp row_bytes = job->out.strides[0];
+    const bool small = in_corner && !job->queue && 0 < row_bytes && row_bytes < STREAM_BYTES;
     bool fine = true;
     for (npy_intp row = 0; fine && row < rows; row++) {
-        PyObject *source = hold_item(list, row, rows);
-        char *to = job->out.data + row * job->out.strides[0];
+        char *to = job->out.data + row * row_bytes;
+        PyObject *source;
         View view;
-        if (source != Py_None)
-            fine = source && view_array(source, &view) && view.rank == job->out.rank - 1 &&
-                   has_shape(&shapes, row, view.shape, view.rank) &&
-                   place(job, source, &view, to, &starts, row);
+        if (!view_item(list, row, rows, &view, &source)) {
+            fine = source == Py_None;
+        } else if (view.rank != job->out.rank - 1 ||
+                   !has_shape(&shapes, row, view.shape, view.rank)) {
+            fine = false;
+        } else if (small && is_like_a_row(job, &view)) {
+            claim(&job->canvas, to, row_bytes);
+            memmove(to, view.data, row_bytes);
+        } else {
+            fine = place(job, source, &view, to, &starts, row);
+        }
         Py_XDECREF(source);
     }
     return fine;
@@ -187,7 +209,8 @@ static bool stack_array(Job *job, PyObject *array, npy_intp rows, Table shapes, 
 PyObject *try_stack(PyObject *const *args)
 {
     PyObject *sources = args[1];
-    bool listed = PyList_CheckExact(sources), whole = !listed && args[3] == Py_None;
+    bool listed = count_arrays(sources) >= 0, in_corner = args[3] == Py_None;
+    bool whole = !listed && in_corner;
     if (!listed && !(PyArray_CheckExact(sources) && PyArray_NDIM((PyArrayObject *)sources)))
         return NULL;
     npy_intp rows = PyObject_Length(sources);
@@ -199,33 +222,8 @@ PyObject *try_stack(PyObject *const *args)
     return end_job(&job, rows <= job.out.shape[0] && read_filler(&job, args[4]) &&
                              read_table(args[2], rows, rank, &shapes) &&
                              read_table(args[3], rows, rank, &starts) &&
-                             (listed ? stack_list(&job, sources, rows, shapes, starts)
+                             (listed ? stack_list(&job, sources, rows, shapes, starts, in_corner)
                                      : stack_array(&job, sources, rows, shapes, starts, whole)));
-}
-
-PyObject *try_stack_alike(PyObject *const *args)
-{
-    PyObject *sources = args[1];
-    Job job;
-    if (!PyList_CheckExact(sources) || !begin_job(&job, args[0], PyList_GET_SIZE(sources)))
-        return NULL;
-    const View *out = &job.out;
-    Table starts;
-    read_table(Py_None, 0, 0, &starts);
-    bool fine = true, alike = PyList_GET_SIZE(sources) == out->shape[0];
-    for (npy_intp row = 0; fine && alike && row < out->shape[0]; row++) {
-        PyObject *source = hold_item(sources, row, out->shape[0]);
-        View view;
-        fine = source && view_array(source, &view);
-        alike = fine && view.rank == out->rank - 1 &&
-                PyArray_CompareLists(view.shape, out->shape + 1, view.rank) &&
-                PyDataType_ISNUMBER(view.dtype) && same_dtype(view.dtype, out->dtype);
-        if (alike)
-            fine = place(&job, source, &view, out->data + row * out->strides[0], &starts, 0);
-        Py_XDECREF(source);
-    }
-    Py_XDECREF(end_job(&job, fine && alike));
-    return fine ? PyBool_FromLong(alike) : NULL;
 }
 
 static bool join(Job *job, PyObject *sources, Py_ssize_t count, int axis)
@@ -237,9 +235,9 @@ static bool join(Job *job, PyObject *sources, Py_ssize_t count, int axis)
     npy_intp offset = 0;
     bool fine = true;
     for (Py_ssize_t i = 0; fine && i < count; i++) {
-        PyObject *source = hold_item(sources, i, count);
+        PyObject *source;
         View view;
-        fine = source && view_array(source, &view) && view.rank == out->rank;
+        fine = view_item(sources, i, count, &view, &source) && view.rank == out->rank;
         for (int k = 0; fine && k < out->rank; k++)
             fine = k == axis ? view.shape[k] <= out->shape[k] - offset
                              : view.shape[k] == out->shape[k];
@@ -255,11 +253,11 @@ static bool join(Job *job, PyObject *sources, Py_ssize_t count, int axis)
 PyObject *try_concatenate(PyObject *const *args)
 {
     PyObject *sources = args[1];
-    if (!PyList_CheckExact(sources) || !PyLong_CheckExact(args[2]))
+    if (!PyLong_CheckExact(args[2]))
         return NULL;
-    Py_ssize_t count = PyList_GET_SIZE(sources), axis = PyLong_AsSsize_t(args[2]);
+    Py_ssize_t count = count_arrays(sources), axis = PyLong_AsSsize_t(args[2]);
     Job job;
-    if (!count || PyErr_Occurred() || !begin_job(&job, args[0], count))
+    if (count <= 0 || PyErr_Occurred() || !begin_job(&job, args[0], count))
         return NULL;
     if (axis < 0)
         axis += job.out.rank;

@@ -50,14 +50,25 @@ def read_numbers(lists: list[Any], /) -> list[NDArray[Any] | None]:
     return [_read_nest(nest) for nest in lists]
 
 
-def describe(arrays: list[Any], /) -> tuple[tuple[np.dtype[Any], ...], Shape, Shape, Sizes] | None:
+def export(arrays: list[Any], /) -> Sequence[Any] | None:
+    """Ask arrays once for their memory, or return `None` if one can't be viewed.
+
+    The other primitives take the result in place of the list, and needn't ask again. Like any view
+    of a tensor, it holds only until that tensor is resized.
+    """
+    try:
+        return [array if isinstance(array, np.ndarray) else _view(array) for array in arrays]
+    except (AttributeError, BufferError, RuntimeError, TypeError, ValueError):
+        return None
+
+
+def describe(arrays: Any, /) -> tuple[tuple[np.dtype[Any], ...], Shape, Shape, Sizes] | None:
     """Return the distinct dtypes, the smallest and largest size per axis, and all the shapes.
 
     The result is `None` if there are no arrays, their ranks differ, or one can't be viewed.
     """
-    try:
-        views = [array if isinstance(array, np.ndarray) else _view(array) for array in arrays]
-    except (AttributeError, BufferError, RuntimeError, TypeError, ValueError):
+    views = export(arrays)
+    if views is None:
         return None
     distinct = {view.shape for view in views}
     if len(set(map(len, distinct))) != 1:
@@ -72,7 +83,7 @@ def describe(arrays: list[Any], /) -> tuple[tuple[np.dtype[Any], ...], Shape, Sh
     return dtypes, tuple(map(min, axes)), tuple(map(max, axes)), sizes
 
 
-def value_range(arrays: list[Any], /) -> tuple[float, float]:
+def value_range(arrays: Sequence[Any], /) -> tuple[float, float]:
     """Return bounds on the values other than NaN, rounded to the nearest float.
 
     They are the least and greatest value for native integers, float32 and float64, and
@@ -90,7 +101,7 @@ def value_range(arrays: list[Any], /) -> tuple[float, float]:
 
 def stack(
     out: NDArray[Any],
-    sources: list[Any] | NDArray[Any],
+    sources: Sequence[Any] | NDArray[Any],
     shapes: Sizes,
     starts: Sizes | None,
     fill: NDArray[Any] | None,
@@ -123,22 +134,7 @@ def stack(
     _normalize(out)
 
 
-def stack_alike(out: NDArray[Any], sources: list[Any], /) -> bool:
-    """Do as `describe` and `stack` in one pass, if the sources are just like the rows of `out`.
-
-    That is: as many, of their shape, and of their dtype, which is one of NumPy's own for numbers.
-    If not, the result is false and `out` holds anything.
-    """
-    found, row = describe(sources), out.shape[1:]
-    if found is None or len(sources) != len(out) or found[:3] != ((out.dtype,), row, row):
-        return not (sources or len(out))
-    if out.dtype.char not in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]:
-        return False
-    stack(out, sources, found[3], None, None)
-    return True
-
-
-def concatenate(out: NDArray[Any], sources: list[Any], axis: int, /) -> None:
+def concatenate(out: NDArray[Any], sources: Sequence[Any], axis: int, /) -> None:
     """Cast the sources into `out`, end to end along `axis`. Casts are not checked."""
     views = [s if type(s) is np.ndarray else _view(s) for s in sources]
     if sum([view.size for view in views]) != out.size:  # NumPy's own sum can overflow, and crash

@@ -103,13 +103,14 @@ static void widen(Range *range, const View *view)
 PyObject *try_value_range(PyObject *const *args)
 {
     PyObject *arrays = args[0];
-    if (!PyList_CheckExact(arrays))
+    Py_ssize_t count = count_arrays(arrays);
+    if (count < 0)
         return NULL;
     Range range = {INFINITY, -INFINITY};
-    for (Py_ssize_t i = 0, count = PyList_GET_SIZE(arrays); i < count; i++) {
-        PyObject *array = hold_item(arrays, i, count);
+    for (Py_ssize_t i = 0; i < count; i++) {
+        PyObject *array;
         View view;
-        bool viewed = array && view_array(array, &view);
+        bool viewed = view_item(arrays, i, count, &view, &array);
         if (viewed)
             widen(&range, &view);
         Py_XDECREF(array);

@@ -76,7 +76,7 @@ static bool has_memory(PyObject *object, const char *data, int itemsize)
     return !PyErr_Occurred() && items * itemsize != (uintptr_t)data;
 }
 
-static bool view_tensor(PyObject *object, View *view)
+bool view_tensor(PyObject *object, View *view)
 {
     const Exchange *exchange = find_exchange(Py_TYPE(object));
     Tensor tensor;
@@ -96,24 +96,6 @@ static bool view_tensor(PyObject *object, View *view)
     }
     view->data = (char *)((uintptr_t)tensor.data + tensor.byte_offset);
     return empty || has_memory(object, view->data, tensor.bits / 8);
-}
-
-/* May run Python code, so the caller must hold the array. */
-bool view_array(PyObject *object, View *view)
-{
-    if (!PyArray_Check(object))
-        return view_tensor(object, view);
-    PyArrayObject *array = (PyArrayObject *)object;
-    view->data = PyArray_BYTES(array);
-    view->dtype = PyArray_DESCR(array);
-    view->rank = PyArray_NDIM(array);
-    if (view->rank > MAX_AXES || !PyDataType_ISLEGACY(view->dtype))
-        return false;
-    for (int axis = 0; axis < view->rank; axis++) {
-        view->shape[axis] = PyArray_DIM(array, axis);
-        view->strides[axis] = PyArray_STRIDE(array, axis);
-    }
-    return true;
 }
 
 /* As `a == b`. Numbers are settled here, as each unpickled array has a dtype object of its own. */

@@ -148,7 +148,6 @@ def calls():
         "describe": [[source, source.astype(">i2")]],
         "value_range": [[source]],
         "stack": [np.zeros((2, 2, 4)), [source], table, table - 2, np.ones(())],
-        "stack_alike": [np.zeros((1, 2, 3)), [source]],
         "concatenate": [np.zeros((4, 3)), [source, source.astype(">i2")], 0],
         "mark": [np.zeros((2, 2, 4), bool), table, table - 2],
     }

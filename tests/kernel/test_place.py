@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from anybatch._kernel import python
 from tests.kernel.support import (
     DTYPES,
-    NUMBERS,
     REAL,
     arrays,
     dtype_families,
@@ -194,31 +193,3 @@ def test_concatenate_twins_agree(native, case, slip, offset):
         return written(kernel.concatenate, (abs(first + slip), *rest), *others, offset=offset)
 
     assert outcome(run, native) == outcome(run, python)
-
-
-@seeded(150)
-@given(st.data())
-def test_stack_alike_stacks_just_what_is_like_the_rows(kernel, data):
-    dtype, row = data.draw(st.sampled_from(DTYPES)), data.draw(st.integers(0, 3).flatmap(shapes))
-    sources = [data.draw(arrays(row, dtype)) for _ in range(data.draw(st.integers(0, 3)))]
-    out = np.empty((len(sources), *row), dtype)
-    if not sources or dtype in NUMBERS:
-        assert kernel.stack_alike(out, sources) is True
-        assert same_bits(
-            out,
-            written(
-                python.stack,
-                out.shape,
-                dtype,
-                sources,
-                sizes([row] * len(out), len(row)),
-                None,
-                None,
-            ),
-        )
-    else:
-        assert kernel.stack_alike(out, sources) is False
-    longer = np.empty((len(sources) + 1, *row), dtype)
-    for odd in (np.zeros((*row, 1), dtype), np.zeros(row, "f4" if dtype != "f4" else "f8"), None):
-        assert kernel.stack_alike(longer, [*sources, odd]) is False
-    assert kernel.stack_alike(longer, sources) is False

@@ -1,5 +1,7 @@
 """Tensors, which C reads through DLPack's exchange table and Python through `from_dlpack`."""
 
+import sys
+
 import numpy as np
 import pytest
 
@@ -70,3 +72,38 @@ def test_a_tensor_resized_after_it_was_described(kernel):
     sources[1].resize_(4000)
     with pytest.raises(ValueError, match="changed its shape"):
         kernel.stack(np.empty((2, 4)), sources, table, None, None)
+
+
+@pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
+@pytest.mark.parametrize("dtypes", [("f4", "f4"), ("?", "i2"), ("c8", "c8")])
+def test_exported_tensors_serve_in_place_of_the_list(kernel, dtypes, view):
+    whole = [noise((20, 33), dtype) for dtype in dtypes]
+    arrays = list(map(view, whole))
+    exported = kernel.export([view(torch.from_numpy(array.copy())) for array in whole])
+    assert len(exported) == len(list(exported)) == 2
+    assert frozen(kernel.describe(exported)) == frozen(python.describe(arrays))
+    assert kernel.value_range(exported) == python.value_range(arrays)
+    expected, table = np.stack(arrays), python.describe(arrays)[3]
+    stacked = written(kernel.stack, expected.shape, expected.dtype, exported, table, None, None)
+    assert same_bits(stacked, expected)
+    if arrays[0].ndim:
+        expected = np.concatenate(arrays)
+        joined = written(kernel.concatenate, expected.shape, expected.dtype, exported, 0)
+        assert same_bits(joined, expected)
+
+
+@pytest.mark.filterwarnings("ignore:.*nested tensors")
+@pytest.mark.parametrize("make", UNREADABLE.values(), ids=UNREADABLE)
+def test_tensors_that_numpy_cannot_view_are_not_exported(kernel, make):
+    assert kernel.export([torch.ones(2, 2), make(torch.ones(2, 2))]) is None
+
+
+def test_an_export_holds_its_tensors_for_just_as_long_as_it_lives(kernel):
+    sources = [torch.ones(3), torch.ones(2, 2)]
+    for count in (1, 2):  # C hands ranks that differ over to Python
+        before = sys.getrefcount(sources[0])
+        exported = kernel.export(sources[:count])
+        assert kernel.value_range(exported) == (1, 1)
+        del exported
+        after = sys.getrefcount(sources[0])
+        assert after == before

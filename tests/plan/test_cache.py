@@ -1,12 +1,20 @@
 """A `Batcher` that has settled on one kind of batch still gives what a fresh one would."""
 
+import enum
+import gc
+import tracemalloc
+import weakref
+
 import numpy as np
 import pytest
 from hypothesis import given
 
 import anybatch as ab
+from anybatch._columns import read
+from anybatch._options.options import Options
+from anybatch._plan import Planner
 from tests import strategies as random
-from tests.support import Point, assert_same, check, convert, library_of
+from tests.support import Point, assert_same, check, convert
 
 
 def sample(n, to="numpy"):
@@ -70,9 +78,54 @@ def test_any_batch_comes_out_the_same_again(job):
     assert_same(settled(samples, **options)(samples), ab.batch(samples, **options))
 
 
-def test_a_recipe_is_in_use_in_these_tests():
-    batcher = settled([sample(0), sample(1)])
-    assert library_of(batcher([sample(2), sample(3)])["x"]) == "numpy" and batcher._recipe
+def plans_of(batches, **options):
+    options = Options(**options)
+    planner = Planner(options)
+    return [planner.plan(read(samples, range(len(samples)), options)) for samples in batches]
+
+
+def test_a_plan_is_reused_where_shapes_repeat():
+    first, other, again = plans_of([[sample(0), sample(1)], [sample(2)], [sample(3), sample(4)]])
+    assert again is first and other is not first and other.schema is first.schema
+
+
+def test_ragged_batches_share_a_schema_but_not_a_plan():
+    batches = [[np.ones(a), np.ones(b)] for a, b in ((1, 3), (3, 1))]
+    first, second = plans_of(batches, pad=True)
+    assert first.schema is second.schema
+    assert second.fields[0].placement.lengths().tolist() == [3, 1]
+
+
+def test_a_cached_plan_holds_no_sample():
+    batcher, array = ab.Batcher(rules={"kept": ab.Keep(convert=True)}), np.ones(2)
+    alive = weakref.ref(array)
+    batcher([{"x": array, "kept": array}])
+    del array
+    assert alive() is None
+
+
+@pytest.mark.parametrize(("fields", "count"), [(1, 1), (1000, 1), (1, 20_000)])
+def test_the_caches_are_bounded_in_entries_and_in_bytes(fields, count):
+    rules = {"n": ab.Concat(), "e*": ab.Concat(shift="n")}
+    batcher, edge = ab.Batcher(rules=rules), np.zeros(1, int)
+    tracemalloc.start()
+    for size in range(1, 400 if fields == count else 9):
+        batcher(
+            [{"n": np.ones(size % 7 + 1, bool), **{f"e{size} {k}": edge for k in range(fields)}}]
+            * count
+        )
+    gc.collect()
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert held < (1 if fields == count else 16) * 2**20
+
+
+@pytest.mark.parametrize("keys", [(1, True, 1.0), ("a", enum.StrEnum("Key", ["a"]).a)])
+def test_keys_that_are_equal_keep_their_own_type_and_rule(keys):
+    batcher = ab.Batcher(rules={"T*": ab.Stack(dtype="int8")})
+    for key in keys * 3:
+        ((found, array),) = batcher([{key: 5}]).items()
+        assert found is key and array.dtype == ("int8" if key is True else "int64")
 
 
 def test_flags_that_dlpack_hides_are_noticed():

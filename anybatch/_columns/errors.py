@@ -1,0 +1,154 @@
+"""The errors of the first stage: samples that differ in structure, or that can't be read."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from anybatch._dtypes.names import DType, dtype_name
+from anybatch._errors import BatchError, DTypeError, Fix, ShapeError, StructureError, fault, grouped
+from anybatch._kernel.python import Shape
+from anybatch._options.fixes import CHOOSE, keep_fix
+from anybatch._options.rules import Concat, Drop, Pad, changed
+from anybatch._options.sites import Site
+from anybatch._trees.kinds import ARRAY, EMPTY, GAP, KEPT, LIST, NONE, kind_of
+from anybatch._trees.paths import nearest
+
+_LISTS = {ARRAY: "list of numbers", LIST: "list of arrays", KEPT: "other list", EMPTY: "[]"}
+
+# The samples as a whole
+
+
+def no_samples() -> BatchError:
+    return BatchError("there are no samples to batch")
+
+
+def too_many_samples(indices: Sequence[int], rows: int) -> BatchError:
+    problem = f"comes in a batch of {len(indices)}, more than rows={rows}"
+    fixes = [Fix({"rows": len(indices)}, "make room for all")]
+    return fault(BatchError, "", problem, samples=indices[rows:], fixes=fixes)
+
+
+def sample_is_none(indices: Sequence[int], kinds: list[str]) -> BatchError:
+    lacking = [index for index, kind in zip(indices, kinds, strict=True) if kind is NONE]
+    fix = Fix({"skip_none": True}, "leave such samples out")
+    return fault(StructureError, "", "is None", groups={"in": lacking}, fixes=[fix])
+
+
+# Structure
+
+
+def unmatched(path: str, paths: Iterable[str]) -> BatchError:
+    problem = "is named in the options, but matches nothing"
+    advice = f'{nearest(path, paths)} A field that may be absent needs missing="keep" or "fill".'
+    return fault(StructureError, path, problem, advice=advice)
+
+
+def missing(path: str, indices: Sequence[int], kinds: list[str], none_is_value: bool) -> BatchError:
+    gaps = (GAP,) if none_is_value else (GAP, NONE)
+    groups = grouped((kind if kind in gaps else "present" for kind in kinds), indices)
+    fixes = [Fix({"missing": {path: "keep"}}, "keep a list, with None where it is missing")]
+    if KEPT not in kinds:
+        fixes.append(Fix({"missing": {path: "fill"}}, "batch it, with filler where it is missing"))
+    lacking = [index for gap in gaps for index in groups.get(gap, ())]
+    problem = "is missing from some samples"
+    return fault(
+        StructureError, path, problem, groups=groups, samples=lacking, advice=CHOOSE, fixes=fixes
+    )
+
+
+def mixed(path: str, values: list[Any], indices: Sequence[int], kinds: list[str]) -> BatchError:
+    def label(value: Any, kind: str) -> str:
+        return _LISTS[kind] if isinstance(value, list) and kind in _LISTS else type(value).__name__
+
+    problem = "holds different kinds of value"
+    groups = grouped(map(label, values, kinds), indices)
+    fixes = [keep_fix(path, "value")]
+    return fault(StructureError, path, problem, groups=groups, advice=CHOOSE, fixes=fixes)
+
+
+def lengths(site: Site, values: list[Any], indices: Sequence[int]) -> BatchError:
+    path, advice, fixes = site.path, CHOOSE, []
+    if isinstance(values[0], list):
+        items = [item for value in values for item in value]
+        all_arrays = site.depth > 0 and all(kind_of(item) is ARRAY for item in items)
+        shapes = {tuple(getattr(item, "shape", ())) for item in items} if all_arrays else set()
+        if len(set(map(len, shapes))) == 1:
+            fixes.append(Fix.rule(path, Pad(), "make one array, padded to the longest list"))
+        if len(shapes) == 1:
+            fixes.append(Fix.rule(path, Concat(), "make one array of all the items"))
+        else:
+            advice = f"Below the root, Pad takes arrays of one rank, Concat of one shape.\n{advice}"
+    groups = grouped((f"length {len(value)}" for value in values), indices)
+    fixes.append(keep_fix(path, type(values[0]).__name__))
+    return fault(
+        StructureError, path, "differs in length", groups=groups, advice=advice, fixes=fixes
+    )
+
+
+def not_arrays(site: Site, values: list[Any], indices: Sequence[int]) -> BatchError:
+    problem = f"holds no arrays for {site.rule!r} to work on"
+    groups = grouped((type(value).__name__ for value in values), indices)
+    fixes = [keep_fix(site.path, "value")]
+    return fault(StructureError, site.path, problem, groups=groups, samples=indices, fixes=fixes)
+
+
+# Added keys
+
+
+def no_room(owner: Site, what: str, cls: type) -> BatchError:
+    options: dict[str, Any] = {"return_layout": True}
+    if what == "row_mask":
+        options["row_mask"] = None
+    else:
+        without_keys = changed(owner.rule, **{name: None for name, _ in owner.added})
+        options["rules"] = {owner.path: without_keys}
+    problem = f"can't have {what} added beside it: the fields of {cls.__name__} are fixed"
+    return fault(StructureError, owner.path, problem, fixes=[Fix(options, "ask the layout for it")])
+
+
+def name_in_use(owner: Site, what: str, name: str, field: str | None) -> BatchError:
+    """`field` is the path of the samples' own key of that name, if it is theirs."""
+    problem = f"can't add {what} as {name!r}: that key is in use"
+    advice = f"Give {what}= another name"
+    if field is None:
+        return fault(StructureError, owner.path, problem, advice=f"{advice}.")
+    fix = Fix.rule(field, Drop(), "drop the samples' own")
+    return fault(StructureError, owner.path, problem, advice=f"{advice}, or:", fixes=[fix])
+
+
+# Values
+
+
+def unreadable(kind: type[BatchError], path: str, problem: str, index: int) -> BatchError:
+    return fault(kind, path, problem, groups={"in": [index]}, fixes=[keep_fix(path, "value")])
+
+
+def huge_int(number: int) -> str:
+    """Return the problem with an int that no dtype holds. It may be too long to print."""
+    digits = int(math.log10(abs(number))) + 1
+    return f"has an int of {digits} digits: no dtype holds it"
+
+
+def ranks(path: str, shapes: list[Shape], indices: Sequence[int]) -> BatchError:
+    groups = grouped((f"rank {len(shape)}" for shape in shapes), indices)
+    advice = "Nothing is broadcast. If these should match, fix the dataset. Otherwise:"
+    fixes = [keep_fix(path, "value")]
+    return fault(ShapeError, path, "differs in rank", groups=groups, advice=advice, fixes=fixes)
+
+
+def axis_names(path: str, named: list[tuple[int, tuple[Any, ...]]]) -> BatchError:
+    indices, names = zip(*named, strict=True)
+    return fault(
+        ShapeError,
+        path,
+        "differs in its axis names",
+        groups=grouped(names, indices),
+        advice="Transpose or rename them to agree. Otherwise:",
+        fixes=[keep_fix(path)],
+    )
+
+
+def no_common_dtype(path: str, by_sample: Mapping[int, list[DType]]) -> BatchError:
+    names = [dtype_name(own[-1]) if own else "Python numbers" for own in by_sample.values()]
+    groups = grouped(names, by_sample)
+    return fault(DTypeError, path, "has no common dtype", groups=groups, fixes=[keep_fix(path)])

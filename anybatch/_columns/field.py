@@ -1,0 +1,116 @@
+"""Reading one field's values into a `Column`, in bulk where they are all of one sort."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from anybatch._columns.columns import Column, Holders
+from anybatch._columns.sources import read_one_by_one
+from anybatch._dtypes.join import join
+from anybatch._dtypes.names import canonical, number_kind
+from anybatch._frameworks.adapter import Adapter
+from anybatch._frameworks.lookup import owner_of
+from anybatch._frameworks.stand_in import StandIn
+from anybatch._kernel import accelerated, kernel
+from anybatch._kernel.python import Shape, Sizes
+from anybatch._options.sites import Site
+
+# It returns `None` where a value needs a closer look.
+_BulkReader = Callable[[Site, Holders, list[Any]], Column | None]
+
+_MORE_THAN_VALUES = (np.ma.MaskedArray, StandIn)
+
+
+def read_field(site: Site, holders: Holders, values: list[Any], types: tuple[type, ...]) -> Column:
+    """Read values that are all numbers, arrays, or lists of those. `types` has their classes."""
+    read_in_bulk = _bulk_reader(types)
+    column = read_in_bulk(site, holders, values) if read_in_bulk else None
+    return column or read_one_by_one(site, holders, values)
+
+
+def read_lists(site: Site, holders: Holders, values: list[Any]) -> Column | None:
+    """Read values if they are all plain, rectangular lists of Python numbers."""
+    arrays = kernel.read_numbers(values)
+    if kernel.types(arrays) != (np.ndarray,):
+        return None
+    return _described(site, holders, values, arrays)
+
+
+def read_dense(site: Site, holders: Holders, values: Any, array: NDArray[Any]) -> Column:
+    """Read an array that has a row for each value."""
+    dtype, shape = array.dtype, array.shape[1:]
+    shapes = _one_shape(len(array), shape)
+    return Column(site, holders, values, array, canonical(dtype), (dtype,), shape, shape, shapes)
+
+
+@lru_cache(maxsize=1024)
+def _bulk_reader(types: tuple[type, ...]) -> _BulkReader | None:
+    if all(issubclass(t, np.ndarray) and not issubclass(t, _MORE_THAN_VALUES) for t in types):
+        return _numpy_arrays
+    if {bool, int, float}.issuperset(types):
+        return _python_numbers
+    if len(types) > 1:
+        return None
+    return _numpy_numbers if issubclass(types[0], np.generic) else _framework_arrays
+
+
+def _numpy_arrays(site: Site, holders: Holders, values: list[Any]) -> Column | None:
+    return _described(site, holders, values, values)
+
+
+def _python_numbers(site: Site, holders: Holders, values: list[Any]) -> Column | None:
+    (array,) = kernel.read_numbers([values])
+    return None if array is None else read_dense(site, holders, values, array)
+
+
+def _numpy_numbers(site: Site, holders: Holders, values: list[Any]) -> Column | None:
+    dtype = values[0].dtype
+    if not number_kind(dtype):
+        return None  # for dates and records, one type has many dtypes
+    return read_dense(site, holders, values, np.array(values, dtype))
+
+
+def _framework_arrays(site: Site, holders: Holders, values: list[Any]) -> Column | None:
+    owner = owner_of(values[0])
+    if owner is None:
+        return None
+    sources = kernel.export(values) if accelerated and owner.exports(values) else None
+    if sources is None:
+        try:
+            if not all(map(owner.on_host, values)):
+                return None
+            sources = list(map(owner.to_host, values))
+        except Exception:  # the closer look meets it again, and names the sample
+            return None
+    return _described(site, holders, values, sources, (owner,))
+
+
+def _described(
+    site: Site,
+    holders: Holders,
+    values: list[Any],
+    sources: Any,
+    frameworks: tuple[Adapter, ...] = (),
+) -> Column | None:
+    """Return the column of these arrays, if they have one rank and their dtypes join."""
+    description = kernel.describe(sources)
+    if description is None:
+        return None
+    dtypes, smallest, largest, shapes = description
+    dtype = join(dtypes)
+    if dtype is None:
+        return None
+    if smallest == largest:
+        shapes = _one_shape(len(values), largest)
+    return Column(
+        site, holders, values, sources, dtype, dtypes, smallest, largest, shapes, frameworks
+    )
+
+
+@lru_cache(maxsize=256)
+def _one_shape(count: int, shape: Shape) -> Sizes:
+    """Return a table of equal shapes that takes no memory: a full one would rival small arrays."""
+    return np.broadcast_to(np.array(shape, np.int64), (count, len(shape)))

@@ -1,0 +1,212 @@
+"""Reading a field's values one at a time, whatever they are: the one reader of lists of numbers."""
+
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from anybatch._columns import errors
+from anybatch._columns.columns import Column, Holders, Nest
+from anybatch._columns.foreign import to_numpy
+from anybatch._dtypes.join import join_with_numbers
+from anybatch._dtypes.names import INT64, DType, dtype_of, number_kind
+from anybatch._errors import BatchError, DTypeError, ShapeError
+from anybatch._frameworks.adapter import Adapter
+from anybatch._frameworks.lookup import owner_of
+from anybatch._frameworks.stand_in import StandIn
+from anybatch._kernel import kernel
+from anybatch._kernel.python import Shape
+from anybatch._options.rules import Concat, as_tuple, free_axes
+from anybatch._options.sites import Site
+from anybatch._trees.kinds import NUMBER, NUMERIC, kind_of
+
+_NO_VALUES = np.dtype("float32")  # the dtype of a field that is [] everywhere
+_LARGEST_FLOAT_BITS = 1023
+
+
+class Refusal(Exception):
+    """A value can't be read. Whoever knows its field and sample words the error."""
+
+    def __init__(self, kind: type[BatchError], problem: str) -> None:
+        super().__init__(problem)
+        self.kind, self.problem = kind, problem
+
+
+class Reading:
+    """One value as a source to copy from, with all that was learned on the way.
+
+    Attributes:
+        source: An array, or a `Nest` of arrays.
+        dtypes: Those of the arrays and NumPy scalars in the value.
+        numbers: Its Python numbers as arrays, each with the dtype of their kind.
+        frameworks: Those of its arrays, other than NumPy, by name.
+        axis_names: Those of each array that has any.
+        masked: Whether it has masked cells.
+        resident: Whether an array in it is more than host memory.
+    """
+
+    def __init__(self, value: Any, rounds: bool = False) -> None:
+        """Read a value, or raise `Refusal`. With `rounds`, a huge int may round to a float."""
+        self._rounds = rounds
+        self.dtypes: list[DType] = []
+        self.numbers: list[tuple[DType, NDArray[Any]]] = []
+        self.frameworks: dict[str, Adapter] = {}
+        self.axis_names: list[tuple[Any, ...]] = []
+        self.masked = False
+        self.resident = False
+        self.source = self._read(value)
+
+    def _read(self, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return self._sequence(value)
+        kind = kind_of(value)
+        if kind is NUMBER:
+            return self._number(value)
+        if kind not in NUMERIC:
+            raise Refusal(BatchError, f"has {value!r} among its numbers")
+        try:
+            array = self._array(value)
+            if not isinstance(array, list):
+                self.dtypes.append(dtype_of(array))
+                return array
+        except Exception as error:
+            kind_of_error = type(error) if isinstance(error, BatchError) else BatchError
+            raise Refusal(kind_of_error, f"can't be batched: {error}") from error
+        return self._sequence(array)  # a foreign array with ragged rows
+
+    def _array(self, value: Any) -> Any:
+        if type(value) is np.ndarray:
+            return value
+        if owner := owner_of(value):
+            self.frameworks[owner.name] = owner
+            if owner.on_host(value):
+                return owner.to_host(value)
+            self.resident = True
+            return value
+        if isinstance(value, StandIn) and value.target and value.target.name != "numpy":
+            self.frameworks[value.target.name] = value.target  # from a batch made in this worker
+        names = getattr(value, "dims", None)
+        if isinstance(names, tuple):
+            self.axis_names.append(names)
+        array = to_numpy(value)
+        self.masked |= isinstance(array, np.ma.MaskedArray)
+        return array
+
+    def _number(self, number: Any) -> NDArray[Any]:
+        array = np.asarray(number)
+        beyond_int64 = array.dtype.kind in "uO"
+        if array.dtype.kind == "O":  # and beyond uint64
+            in_range = number.bit_length() <= _LARGEST_FLOAT_BITS
+            if not (in_range and (self._rounds or float(number) == number)):
+                raise Refusal(DTypeError, errors.huge_int(number))
+            array = np.asarray(float(number))
+        self.numbers.append((INT64 if beyond_int64 else array.dtype, array))
+        return array
+
+    def _sequence(self, items: Any) -> Any:
+        (numbers,) = kernel.read_numbers([items])
+        if numbers is not None:
+            self.numbers.append((numbers.dtype, numbers))
+            return numbers
+        types = kernel.types(list(items))
+        if len(types) == 1 and issubclass(types[0], np.generic) and number_kind(items[0].dtype):
+            return self._read(np.array(items, items[0].dtype))
+        nest = Nest(map(self._read, items))
+        shapes = [tuple(item.shape) for item in nest]
+        bounds = tuple(map(max, zip_longest(*shapes, fillvalue=0)))
+        if any(len(item.shape) != len(bounds) for item in nest if not _is_empty(item)):
+            raise Refusal(ShapeError, "holds items of different rank")
+        nest.shape = (len(nest), *bounds)
+        nest.empty = all(map(_is_empty, nest))
+        nest.ragged = len(set(shapes)) > 1 or any(type(i) is Nest and i.ragged for i in nest)
+        return nest
+
+
+def read_one_by_one(site: Site, holders: Holders, values: list[Any]) -> Column:
+    """Read any values that are numbers, arrays or lists of those, or say what is wrong."""
+    readings = _readings(site, holders, values)
+    axes = as_tuple(free_axes(site.rule) or 0)
+    sources = [reading.source for reading in readings.values()]
+    shapes = _shapes(site, holders, sources, axes)
+    _check_axis_names(site, readings)
+    dtype, dtypes = _dtypes(site, readings)
+    for place, source in enumerate(sources):
+        if _is_empty(source) and not source.ragged:
+            sources[place] = np.empty(shapes[place], dtype)
+    table = np.array(shapes, np.int64).reshape(len(shapes), len(shapes[0]))
+    frameworks = {name: one for r in readings.values() for name, one in r.frameworks.items()}
+    column = Column(
+        site,
+        holders,
+        values,
+        sources,
+        dtype,
+        dtypes,
+        smallest=tuple(table.min(axis=0).tolist()),
+        largest=tuple(table.max(axis=0).tolist()),
+        shapes=table,
+        frameworks=tuple(frameworks.values()),
+        nested=Nest in map(type, sources),
+        masked=tuple(index for index, reading in readings.items() if reading.masked),
+        resident=any(reading.resident for reading in readings.values()),
+    )
+    return column.with_axes(axes) if column.blank else column
+
+
+def _readings(site: Site, holders: Holders, values: list[Any]) -> dict[int, Reading]:
+    """Return each value's reading by its sample's index."""
+    requested = site.rule.dtype
+    rounds = requested is not None and number_kind(requested) in ("f", "c")
+    readings, refusals = {}, {}
+    for index, value in zip(holders.indices, values, strict=True):
+        try:
+            readings[index] = Reading(value, rounds)
+        except Refusal as refusal:
+            refusals[index] = refusal
+    if refusals:
+        # Chosen by class, so that the kind of error is the same in any order.
+        index, first = min(refusals.items(), key=lambda pair: pair[1].kind.__name__)
+        raise errors.unreadable(first.kind, site.path, first.problem, index) from first.__cause__
+    return readings
+
+
+def _shapes(site: Site, holders: Holders, sources: list[Any], axes: tuple[int, ...]) -> list[Shape]:
+    """Return each source's shape. An empty list takes what it lacks from the other values."""
+    shapes = [tuple(source.shape) for source in sources]
+    known = {shape for shape, source in zip(shapes, sources, strict=True) if not _is_empty(source)}
+    rank = max(map(len, shapes))
+    if any(len(shape) != rank for shape in known):
+        raise errors.ranks(site.path, shapes, holders.indices)
+    largest = tuple(map(max, zip(*known, strict=True))) if known else (0,) * rank
+    empty_axis = min(axis % rank for axis in axes) if rank else 0
+    for place, source in enumerate(sources):
+        if _is_empty(source) and source:  # such as [[], []]
+            shapes[place] += largest[len(source.shape) :]
+        elif _is_empty(source):
+            shapes[place] = (*largest[:empty_axis], 0, *largest[empty_axis + 1 :])
+    return shapes
+
+
+def _check_axis_names(site: Site, readings: dict[int, Reading]) -> None:
+    named = [(index, names) for index, reading in readings.items() for names in reading.axis_names]
+    if len({names for _, names in named}) > 1:
+        raise errors.axis_names(site.path, named)
+
+
+def _dtypes(site: Site, readings: dict[int, Reading]) -> tuple[DType, tuple[DType, ...]]:
+    """Return the join of all the values, and the distinct dtypes of their sources."""
+    typed = tuple({dtype for reading in readings.values() for dtype in reading.dtypes})
+    numbers = [pair for reading in readings.values() for pair in reading.numbers]
+    if not typed and not numbers:
+        shifted = type(site.rule) is Concat and site.rule.shift is not None
+        return INT64 if shifted else _NO_VALUES, ()
+    dtype = join_with_numbers(typed, numbers)
+    if dtype is None:
+        by_sample = {index: reading.dtypes for index, reading in readings.items()}
+        raise errors.no_common_dtype(site.path, by_sample)
+    return dtype, tuple({*typed, *(array.dtype for _, array in numbers)})
+
+
+def _is_empty(source: Any) -> bool:
+    return type(source) is Nest and source.empty

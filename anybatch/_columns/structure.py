@@ -1,0 +1,304 @@
+"""Walking all samples side by side, into one node for each path.
+
+Throughout, `values` holds one path's values, and `holders` says which samples they come from.
+"""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from anybatch._columns import errors
+from anybatch._columns.arrange import AddedKey, arranged, arranged_root
+from anybatch._columns.columns import (
+    Branch,
+    Column,
+    Columns,
+    Gapped,
+    Holders,
+    Kept,
+    Link,
+    Made,
+    Node,
+    Nothing,
+    Slot,
+)
+from anybatch._columns.field import read_dense, read_field, read_lists
+from anybatch._columns.tables import Table, rows_of
+from anybatch._frameworks.lookup import owner_of
+from anybatch._kernel import kernel
+from anybatch._options.options import Options
+from anybatch._options.rules import ArrayRule, Concat, Drop, Keep, Pad, linked_to
+from anybatch._options.sites import Site
+from anybatch._trees.containers import DICT, Container, container_of, is_record, registered, split
+from anybatch._trees.kept import all_immutable, copied
+from anybatch._trees.kinds import (
+    ABSENT,
+    ARRAY,
+    EMPTY,
+    GAP,
+    KEPT,
+    LIST,
+    MAPPING,
+    NONE,
+    NUMERIC,
+    RECORD,
+    TUPLE,
+    kind_of,
+    kind_of_sequence,
+    sole_kind,
+)
+from anybatch._trees.paths import MAX_DEPTH, TooDeep, prefixes, too_deep
+
+
+def read(samples: list[Any] | Table, indices: Sequence[int], options: Options) -> Columns:
+    """Sort the samples' values into columns. No array is copied.
+
+    Args:
+        samples: The samples, or a table of them.
+        indices: The place of each in the caller's input, by which errors name it.
+        options: The options of the call.
+    """
+    if not indices:
+        raise errors.no_samples()
+    if options.rows is not None and len(indices) > options.rows:
+        raise errors.too_many_samples(indices, options.rows)
+    return _Reader(options, len(indices), options.rows or len(indices)).read(samples, indices)
+
+
+class _Reader:
+    """Reads the samples of one call."""
+
+    def __init__(self, options: Options, sample_count: int, row_count: int) -> None:
+        self.options, self.sites = options, options.sites
+        self.sample_count, self.row_count = sample_count, row_count
+        self.fields: list[Column] = []
+        self.nodes: dict[str, Node] = {}  # by path
+        self.open_paths: list[str] = []  # without a value to show what another batch has there
+        self.added: dict[Site, list[AddedKey]] = {}  # by the field that adds them
+
+    def read(self, samples: Any, indices: Sequence[int]) -> Columns:
+        root, holders = self.sites.root, Holders(indices)
+        tree = self.nodes[""] = self._visit(root, samples, holders)
+        if self.added or self.options.row_mask:
+            tree = arranged_root(tree, root, holders, self.added, self.options.row_mask)
+        for path in self.sites.named:
+            self._require(path)
+        links = self._links() if self.options.linked_paths else ()
+        return Columns(tree, self.fields, self.sample_count, self.row_count, links)
+
+    def _visit(self, site: Site, values: Any, holders: Holders) -> Node:
+        """Read one path. Mostly the values' types alone say what it is."""
+        if type(values) is not list:
+            return self._visit_table(site, values, holders)
+        types = kernel.types(values)
+        kind = sole_kind(types)
+        if not site.whole:
+            if kind in NUMERIC:
+                return self._array(read_field(site, holders, values, types))
+            # A rule that matches a tuple may make one array of it.
+            if kind is MAPPING or (kind is TUPLE and not (site.matched and site.depth)):
+                return self._branch(site, values, holders, types)
+            if kind is LIST and (column := read_lists(site, holders, values)):
+                return self._array(column)
+        if type(site.rule) is Drop:
+            return Nothing(dropped=True)
+        kinds = [KEPT] * len(values) if kind is KEPT else self._kinds(site, values, holders)
+        if GAP in kinds or NONE in kinds:
+            return self._visit_with_gaps(site, values, holders, kinds)
+        return self._visit_by_kind(site, values, holders, kinds)
+
+    def _visit_table(self, site: Site, column: Any, holders: Holders) -> Node:
+        """Read a table or a dense column, row by row only where that is needed."""
+        if type(site.rule) is Drop:
+            return Nothing(dropped=True)
+        if not site.whole:
+            if type(column) is Table:
+                parts = list(column.values())
+                return self._children(site, None, holders, DICT, tuple(column), parts)
+            if isinstance(column, np.ndarray):
+                return self._array(read_dense(site, holders, column, column))
+            owner = owner_of(column)
+            if owner and owner.on_host(column):
+                dense = read_dense(site, holders, column, owner.to_host(column))
+                return self._array(dense._replace(frameworks=(owner,)))
+        return self._visit(site, rows_of(column, len(holders.indices)), holders)
+
+    def _kinds(self, site: Site, values: list[Any], holders: Holders) -> list[str]:
+        """Return the kind of each value, looking into lists and tuples."""
+        kinds = list(map(kind_of, values))
+        for place, kind in enumerate(kinds):
+            if kind in (LIST, TUPLE) and not site.whole:
+                try:
+                    kinds[place] = kind_of_sequence(values[place], site.depth, site.matched)
+                except TooDeep:
+                    raise too_deep(site.path, [holders.indices[place]]) from None
+        return kinds
+
+    def _visit_with_gaps(
+        self, site: Site, values: list[Any], holders: Holders, kinds: list[str]
+    ) -> Node:
+        """Read a field that is absent or `None` in some samples."""
+        present = set(kinds) - {GAP, NONE}
+        if present and NONE in kinds and site.depth == 0:
+            raise errors.sample_is_none(holders.indices, kinds)
+        # Where values are taken as they are, `None` is one of them.
+        only_objects = KEPT in present and present <= {KEPT, EMPTY}
+        none_is_value = only_objects or not isinstance(site.rule, ArrayRule)
+        has_value = bool(present) or (none_is_value and NONE in kinds)
+        lacking = GAP in kinds or not none_is_value
+        if site.missing == "error" and lacking and (present or {GAP, NONE} <= set(kinds)):
+            raise errors.missing(site.path, holders.indices, kinds, none_is_value)
+
+        node: Node
+        if not has_value:
+            node = Nothing(dropped=False)
+            self._leave_open(site)
+        elif none_is_value or site.missing == "keep":
+            node = self._whole(site, [None if v is ABSENT else v for v in values], holders)
+            if not none_is_value:
+                self._leave_open(site, site.named or site.whole or present <= {ARRAY, EMPTY})
+        else:
+            places = [place for place, kind in enumerate(kinds) if kind in present]
+            node = self._visit(site, [values[place] for place in places], holders.only(places))
+        rows = zip(holders.each_row(), kinds, strict=True)
+        return Gapped(node, {row: kind is NONE for row, kind in rows if kind not in present})
+
+    def _visit_by_kind(
+        self, site: Site, values: list[Any], holders: Holders, kinds: list[str]
+    ) -> Node:
+        """Read a field that all of these samples have. An empty list goes with most kinds."""
+        if site.whole:
+            if site.missing == "keep":
+                self._leave_open(site)
+            return self._whole(site, values, holders)
+        found, types = set(kinds) - {EMPTY}, kernel.types(values)
+        if found <= NUMERIC and (found or site.explicit):
+            if not found:
+                self.open_paths.append(site.path)
+            return self._array(read_field(site, holders, values, types))
+        if found <= {KEPT}:
+            if site.named and type(site.rule) in (Pad, Concat):
+                raise errors.not_arrays(site, values, holders.indices)
+            if not found:
+                self.open_paths.append(site.path)
+            return self._whole(site, values, holders)
+        one_class = len(types) == 1 or RECORD not in found
+        if len(found) == 1 and one_class and (LIST in found or EMPTY not in kinds):
+            return self._branch(site, values, holders, types)
+        raise errors.mixed(site.path, values, holders.indices, kinds)
+
+    def _array(self, column: Column) -> Slot:
+        """Take in a column, and return the slot of its array."""
+        field, site = len(self.fields), column.site
+        self.fields.append(column)
+        if site.added and column.rule is site.rule:  # a scalar that only inherits a rule adds none
+            self.added[site] = [
+                AddedKey(site, name, Slot(field, what)) for what, name in site.added
+            ]
+        return Slot(field)
+
+    def _leave_open(self, site: Site, adds_keys: bool = True) -> None:
+        """Note a field that has no array here, but may have one or more in another batch."""
+        self.open_paths.append(site.path)
+        if site.added and adds_keys:
+            self.added[site] = [AddedKey(site, name, Slot(None, what)) for what, name in site.added]
+
+    def _whole(self, site: Site, values: list[Any], holders: Holders) -> Kept | Made:
+        """Take the values as they are, for a per-sample list or a function."""
+        if callable(site.rule):
+            return Made(site, holders.spread(values, self.sample_count))
+        converted: list[Slot] = []
+        if not all_immutable(values):
+            pairs = zip(values, holders.indices, strict=True)
+            values = [self._copy(site, value, index, converted) for value, index in pairs]
+        return Kept(site, holders.spread(values, self.row_count), converted)
+
+    def _copy(self, site: Site, value: Any, index: int, converted: list[Slot]) -> Any:
+        """Copy one sample's kept value. Each array that is to be converted gets a column."""
+
+        def take_in(array: Any) -> Any:
+            column = read_field(site.inside_kept, Holders([index]), [array], (type(array),))
+            converted.append(self._array(column))
+            return array
+
+        converts = type(site.rule) is Keep and site.rule.convert
+        try:
+            return copied(value, site.depth, take_in if converts else None)
+        except TooDeep:
+            raise too_deep(site.path, [index]) from None
+
+    def _branch(
+        self, site: Site, values: list[Any], holders: Holders, types: tuple[type, ...]
+    ) -> Branch:
+        """Take containers apart, into one list of values for each key."""
+        if site.depth >= MAX_DEPTH:
+            raise too_deep(site.path, holders.indices)
+        cls = types[0]
+        builtin = len(types) == 1 and cls in (dict, tuple, list)
+        container = (cls, None) if builtin else _common_container(values)
+        keys: tuple[Hashable, ...]
+        if issubclass(cls, (tuple, list)) and cls not in registered:
+            keys = tuple(range(len(values[0])))
+            parts = kernel.gather(values if builtin else list(map(tuple, values)), keys)
+            if parts is None:
+                raise errors.lengths(site, values, holders.indices)
+            if not builtin:
+                keys = getattr(cls, "_fields", keys)
+        else:
+            dicts = values if builtin else list(map(split, values))
+            keys = tuple(dicts[0])
+            parts = kernel.gather(dicts, keys)
+            if parts is None:  # the keys differ
+                keys = tuple({key: None for one in dicts for key in one})
+                parts = [[one.get(key, ABSENT) for one in dicts] for key in keys]
+        return self._children(site, values, holders, container, keys, parts)
+
+    def _children(
+        self,
+        site: Site,
+        values: list[Any] | None,
+        holders: Holders,
+        container: Container,
+        keys: tuple[Hashable, ...],
+        parts: list[Any],
+    ) -> Branch:
+        """Read a container's children. `parts` has the values of each key."""
+        cls = container[0]
+        if self.sites.optional and cls not in (tuple, list) and not is_record(cls):
+            absent = self.sites.absent_keys(site, keys)
+            keys += absent
+            parts += [[ABSENT] * len(holders.indices)] * len(absent)
+        children: dict[Any, Any] = dict.fromkeys(keys)
+        for place, child in site.children(keys):
+            node = self._visit(child, parts[place], holders)
+            children[keys[place]] = self.nodes[child.path] = node
+        branch = Branch(site, holders, values, container, children)
+        return arranged(branch, self.added) if self.sites.rearrange else branch
+
+    def _require(self, path: str) -> None:
+        """Fail on a path that the options name and no sample has, unless that is allowed."""
+        if path in self.nodes or self.sites.at(path).missing != "error":
+            return
+        if not any(above in self.open_paths for above in ("", *prefixes(path))):
+            raise errors.unmatched(path, self.nodes)
+
+    def _links(self) -> tuple[Link, ...]:
+        """Say what the batch has at each path that other fields depend on."""
+        for column in self.fields:
+            for path in linked_to(column.rule):
+                self._require(path)
+        links = []
+        for path in self.options.linked_paths:
+            node = self.nodes.get(path)
+            if type(node) is Gapped:
+                node = node.node
+            field = node.field if type(node) is Slot else None
+            links.append(Link(path, field, node is None or path in self.open_paths))
+        return tuple(links)
+
+
+def _common_container(values: list[Any]) -> Container:
+    """Return the container that all the values are, or else a dict."""
+    first, *others = map(container_of, values)
+    return first if others.count(first) == len(others) else DICT

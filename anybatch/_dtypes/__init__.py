@@ -1,0 +1,1 @@
+"""Joining dtypes, and checking casts."""

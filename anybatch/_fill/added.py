@@ -1,0 +1,37 @@
+"""Making the arrays that rules add beside a field: masks, lengths, offsets and so on."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from anybatch._columns.columns import Column
+from anybatch._dtypes.casts import first_changed
+from anybatch._fill import errors
+from anybatch._fill.pieces import pieces
+from anybatch._frameworks.adapter import Adapter
+from anybatch._memory.allocator import Allocator
+from anybatch._plan.placement import Placement
+from anybatch._plan.plan import Cast
+
+
+def added_array(what: str, column: Column, placement: Placement, memory: Allocator) -> NDArray[Any]:
+    """Return one added key of a field, as bool or int64."""
+    if what != "mask":
+        return getattr(placement, what)()
+    mask = placement.mask(memory.allocate)
+    if column.masked:
+        homes = placement.homes()
+        for region, piece in pieces(column, placement):
+            if isinstance(piece, np.ma.MaskedArray):
+                mask[homes[region.place]][region.destination] = ~np.ma.getmaskarray(piece)
+    return mask
+
+
+def cast_table(table: NDArray[Any], cast: Cast, path: str, target: Adapter) -> NDArray[Any]:
+    """Return a mask or a table of sizes in its planned dtype, or fail if that can't hold it."""
+    if not cast.risky:
+        return table
+    if wrong := first_changed(table, cast.dtype, rounds=False):
+        raise errors.size_would_change(path, wrong[0], cast, target)
+    return table.astype(cast.dtype)

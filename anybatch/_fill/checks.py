@@ -1,0 +1,80 @@
+"""Checking values where dtypes alone can't show that a cast or a shift is safe."""
+
+from typing import Any
+
+import numpy as np
+
+from anybatch._columns.columns import Column
+from anybatch._dtypes.casts import first_changed_anywhere, safe_range
+from anybatch._dtypes.join import WIDER, as_filler
+from anybatch._dtypes.names import FLOAT64, DType, dtype_name, family, limits
+from anybatch._errors import Fix
+from anybatch._fill import errors
+from anybatch._fill.pieces import pieces
+from anybatch._frameworks.adapter import Adapter
+from anybatch._kernel import kernel
+from anybatch._options.rules import changed
+from anybatch._plan.plan import Cast, FieldPlan
+
+
+def check_values(column: Column, field: FieldPlan, target: Adapter) -> None:
+    """Fail if the cast would change a value that goes into the batch."""
+    cast = field.schema.cast
+    if _all_in_safe_range(column, cast):
+        return
+    if wrong := _changed_values(column, field, cast.dtype, cast.rounds):
+        fixes = _wider_dtype_fix(column, field, target)
+        raise errors.values_would_change(field.schema, wrong, target, fixes)
+
+
+def check_shifts(column: Column, field: FieldPlan, target: Adapter, highest: list[Any]) -> None:
+    """Fail if a value's highest element, `None` if it has none, overflows once shifted."""
+    shifted = zip(column.holders.indices, highest, field.placement.shifts or (), strict=True)
+    try:
+        sums = {index: int(top) + shift for index, top, shift in shifted if top is not None}
+    except TypeError:
+        raise errors.traced(column.site.path, "be shifted") from None
+    most = limits(field.schema.cast.dtype).max
+    if wrong := {index: total for index, total in sums.items() if total > most}:
+        raise errors.shift_overflows(field.schema, wrong, target)
+
+
+def _all_in_safe_range(column: Column, cast: Cast) -> bool:
+    """Tell by one quick pass that no value changes. If that can't tell, the result is false."""
+    if column.nested or column.masked or column.resident:
+        return False
+    sources = [column.sources] if isinstance(column.sources, np.ndarray) else column.sources
+    if len(cast.risky) < len(column.dtypes) and not column.frameworks:
+        sources = [source for source in sources if source.dtype in cast.risky]
+    low, high = kernel.value_range(sources)
+    ranges = [safe_range(source, cast.dtype, cast.rounds) for source in cast.risky]
+    return all(least < low and high < most for least, most in ranges)
+
+
+def _changed_values(column: Column, field: FieldPlan, dtype: DType, rounds: bool) -> dict[int, Any]:
+    """Return, by the sample's index, a value that a cast to `dtype` would change."""
+    wrong: dict[int, Any] = {}
+    for region, piece in pieces(column, field.placement):
+        try:
+            found = first_changed_anywhere(piece, dtype, rounds)
+        except TypeError:
+            raise errors.traced(column.site.path, f"become {dtype_name(dtype)}") from None
+        if found:
+            wrong.setdefault(column.holders.indices[region.place], found[0])
+    return wrong
+
+
+def _wider_dtype_fix(column: Column, field: FieldPlan, target: Adapter) -> list[Fix]:
+    """Return the fix that asks for the smallest dtype that takes these values, if any does."""
+    path, rule = column.site.path, field.schema.rule
+    if family(field.schema.cast.dtype) != "number":
+        return []
+    for wider in WIDER:
+        held = target.dtype_for(wider)
+        if held is None or as_filler(getattr(rule, "value", 0), held) is None:
+            continue
+        if not _changed_values(column, field, held, rounds=False):
+            return [Fix.rule(path, changed(rule, dtype=wider), "use a dtype that holds them")]
+        if wider == FLOAT64 and not _changed_values(column, field, held, rounds=True):
+            return [Fix.rule(path, changed(rule, dtype=wider), f"accept rounding to {held}")]
+    return []

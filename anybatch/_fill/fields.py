@@ -1,0 +1,52 @@
+"""Carrying out a plan, field by field: check the values, choose the fill, and add the keys."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from anybatch._columns.columns import ROW_MASK, Column, Slot
+from anybatch._fill.added import added_array, cast_table
+from anybatch._fill.api import ApiFill
+from anybatch._fill.checks import check_values
+from anybatch._fill.host import fill_host
+from anybatch._fill.residents import settled
+from anybatch._memory.allocator import Allocator
+from anybatch._plan.plan import Plan
+
+
+def fill(plan: Plan, columns: Iterable[Column], memory: Allocator) -> dict[Slot, Any]:
+    """Make every array of a plan.
+
+    Args:
+        plan: What to make.
+        columns: The sources of its fields, in order. None is held once it is copied.
+        memory: Where the arrays lie.
+
+    Returns:
+        The arrays by slot: NumPy's, or a framework's own for samples that were not on the host.
+    """
+    target = plan.schema.target
+    arrays = {}
+    for field, column in zip(plan.fields, columns):  # noqa: B905 (strict= costs a small batch 3%)
+        schema = field.schema
+        if column.resident:
+            column = settled(column, schema, target, memory.in_worker)
+        if schema.cast.risky:
+            check_values(column, field, target)
+        # Samples that are still resident are batched where they are.
+        api = ApiFill(column, field, target) if column.resident else None
+        if api:
+            array = api.array()
+        else:
+            array = memory.allocate(field.placement.shape, schema.cast.dtype)
+            fill_host(array, column, field, target)
+        arrays[field.slot] = array[0, ...] if schema.site.alone else array
+        for what, cast in schema.added.items():
+            table = added_array(what, column, field.placement, memory)
+            table = cast_table(table, cast, schema.site.path, target)
+            arrays[Slot(field.slot.field, what)] = api.upload(table) if api and cast.held else table
+    if plan.schema.row_mask:
+        real_rows = np.arange(plan.row_count) < plan.sample_count
+        arrays[ROW_MASK] = cast_table(real_rows, plan.schema.row_mask, "", target)
+    return arrays

@@ -1,0 +1,104 @@
+"""The host fill: each element is copied once, through a NumPy view, straight to its place."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from anybatch._columns.columns import Column
+from anybatch._dtypes.casts import assign
+from anybatch._dtypes.names import limits
+from anybatch._fill.checks import check_shifts
+from anybatch._fill.pieces import pieces
+from anybatch._frameworks.adapter import Adapter
+from anybatch._kernel import kernel
+from anybatch._plan.placement import Placement
+from anybatch._plan.plan import FieldPlan
+
+
+def fill_host(out: NDArray[Any], column: Column, field: FieldPlan, target: Adapter) -> None:
+    """Write all of `out`: the column's values, cast and shifted, and the filler around them."""
+    placement, filler = field.placement, field.schema.filler
+    if not column.dtypes:  # there are only empty lists
+        out[...] = _or_zero(filler, out)
+    elif column.nested or column.masked:
+        _copy_pieces(out, column, placement, _or_zero(filler, out))
+    elif placement.concat is not None:
+        _concatenate(out, column.sources, placement.concat)
+    elif placement.rows is None:
+        kernel.stack(out, column.sources, placement.shapes, placement.corners(), filler)
+    else:
+        _stack_with_gaps(out, column, placement, filler)
+    if placement.axes and field.schema.rule.mode != "constant" and out.size:
+        _extend(out, placement, field.schema.rule.mode)
+    if placement.shifts:
+        _shift(out, column, field, target)
+
+
+def _or_zero(filler: NDArray[Any] | None, out: NDArray[Any]) -> NDArray[Any]:
+    return np.zeros((), out.dtype) if filler is None else filler
+
+
+def _concatenate(out: NDArray[Any], sources: Any, axis: int) -> None:
+    if isinstance(sources, np.ndarray):
+        rows = np.moveaxis(sources, 0, axis)
+        assign(out.reshape(rows.shape), rows)
+    else:
+        kernel.concatenate(out, sources, axis)
+
+
+def _stack_with_gaps(
+    out: NDArray[Any], column: Column, placement: Placement, filler: NDArray[Any] | None
+) -> None:
+    """Stack a field that some samples lack. The kernel fills the row of a source that is `None`."""
+    holders = column.holders
+    sources = [column.source(place) for place in range(len(holders.indices))]
+    corners = placement.corners()
+    kernel.stack(
+        out,
+        holders.spread(sources, placement.row_count),
+        placement.by_row(placement.shapes),
+        None if corners is None else placement.by_row(corners),
+        filler,
+    )
+
+
+def _copy_pieces(
+    out: NDArray[Any], column: Column, placement: Placement, filler: NDArray[Any]
+) -> None:
+    """Copy one array at a time, as lists of arrays and masked arrays need."""
+    if placement.concat is None:
+        out[...] = filler
+    homes = placement.homes()
+    for region, piece in pieces(column, placement):
+        there = out[homes[region.place]][region.destination]
+        if isinstance(piece, np.ma.MaskedArray):
+            assign(there, np.asarray(piece))
+            np.copyto(there, filler, where=np.ma.getmaskarray(piece))
+        elif there.flags.c_contiguous:
+            kernel.stack(there[None], [piece], np.array([there.shape], np.int64), None, None)
+        else:
+            assign(there, np.asarray(piece))
+
+
+def _extend(out: NDArray[Any], placement: Placement, mode: Any) -> None:
+    """Fill the margins from the data, an axis at a time, so that the corners come out right."""
+    for home, shape in zip(placement.homes(), placement.shapes.tolist(), strict=True):
+        for axis in placement.axes:
+            row = np.moveaxis(out[home], axis, 0)
+            _, data = placement.window(axis, shape[axis])
+            margins = (data.start, len(row) - data.stop)
+            origins = np.pad(np.arange(data.start, data.stop), margins, mode)
+            for margin in (slice(data.start), slice(data.stop, None)):
+                row[margin] = row[origins[margin]]
+
+
+def _shift(out: NDArray[Any], column: Column, field: FieldPlan, target: Adapter) -> None:
+    shifts = field.placement.shifts or []
+    stretches = [out[home] for home in field.placement.homes()]
+    if int(out.max()) + shifts[-1] > limits(out.dtype).max:
+        highest = [stretch.max() if stretch.size else None for stretch in stretches]
+        check_shifts(column, field, target, highest)
+    # A shift may wrap in this dtype where the sums, which were checked, don't.
+    for stretch, shift in zip(stretches, np.array(shifts).astype(out.dtype), strict=True):
+        stretch += shift

@@ -1,0 +1,1 @@
+"""The way back: `Layout`, its stored format and `unbatch`."""

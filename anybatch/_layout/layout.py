@@ -1,0 +1,190 @@
+"""The record of how a batch was made, and what can be asked of it."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from anybatch._columns.columns import Columns
+from anybatch._emit import to_target
+from anybatch._errors import BatchError, ShapeError, StructureError, fault, newer_release
+from anybatch._fill.added import cast_table
+from anybatch._frameworks.adapter import Adapter
+from anybatch._frameworks.lookup import resolve, sliceable
+from anybatch._layout.record import NO_BATCH, Record, placement_in, record_of
+from anybatch._memory.workers import in_worker
+from anybatch._options.arguments import whole_number
+from anybatch._plan.casts import table_cast
+from anybatch._plan.placement import Placement
+from anybatch._plan.plan import Plan
+from anybatch._trees.paths import nearest, prefixes
+
+_FORMAT = 1
+
+
+class Layout:
+    """How a batch was made: small, picklable, and returned under `return_layout=True`.
+
+    It holds sizes, not masks or data. Its methods build arrays in the batch's framework, with an
+    entry for each of the batch's `B` rows, filler included.
+    """
+
+    __module__ = "anybatch"
+
+    _target: Adapter
+    _count: int
+    _rows: int
+    _root: Record
+
+    def __init__(self) -> None:
+        raise BatchError("a Layout comes from a call with return_layout=True")
+
+    def __len__(self) -> int:
+        """Return the number of real samples."""
+        return self._count
+
+    def __repr__(self) -> str:
+        return f"<Layout of {self._count} samples in {self._rows} rows>"
+
+    def shapes(self, path: str) -> Any:
+        """Return each sample's size after truncation, as `(B, rank)`."""
+        return self._emit(path, self._placement(path).sizes())
+
+    def starts(self, path: str) -> Any:
+        """Return where each sample starts in its row, or under `Concat` in the whole array."""
+        return self._emit(path, self._placement(path).starts())
+
+    def mask(self, path: str) -> Any:
+        """Return a mask over the batch axis and the padded axes that is false on padding.
+
+        It knows only sizes, so it is true on the masked cells of a masked array.
+        """
+        placement = self._placement(path)
+        if placement.concat is not None:
+            raise fault(BatchError, path, "is concatenated, so it has offsets, not a mask")
+        return self._emit(path, placement.mask())
+
+    def offsets(self, path: str) -> Any:
+        """Return where each sample of a concatenated field starts and the last ends: `(B + 1,)`."""
+        placement = self._placement(path)
+        if placement.concat is None:
+            raise fault(BatchError, path, "is not concatenated, so it has a mask, not offsets")
+        return self._emit(path, placement.offsets())
+
+    def present(self, path: str) -> Any:
+        """Return which rows had a value other than `None` for a field, as `(B,)`."""
+        present = np.arange(self._rows) < self._count
+        for record in self._find(path, below_none=True):
+            present[list(record["gaps"])] = False
+        return self._emit(path, present)
+
+    def row_mask(self) -> Any:
+        """Return which rows are real samples, as `(B,)`."""
+        return self._emit("", np.arange(self._rows) < self._count)
+
+    def crop(self, array: Any, like: str, axes: int | Sequence[int] | None = None) -> list[Any]:
+        """Cut a model's output into one view per real sample, each of that sample's size.
+
+        Args:
+            array: Any framework's array, with the batch's rows, or concatenated as `like` is.
+            like: The path of the field whose sizes to cut to.
+            axes: The axes to cut, counted without the batch axis in both arrays. Negative ones
+                suit arrays of different rank. They default to the rule's.
+        """
+        placement = self._placement(like)
+        array = sliceable(array)
+        if not hasattr(array, "shape"):
+            raise BatchError(f"crop takes an array, not a {type(array).__name__}")
+        batch_axes = 1 if placement.concat is None else 0
+        shape, room = tuple(array.shape)[batch_axes:], placement.shape[batch_axes:]
+        cut = self._axes_to_cut(like, axes, len(room))
+        rank = min(len(shape), len(room))
+        sizes_fit = all(-rank <= axis < rank and shape[axis] == room[axis] for axis in cut)
+        rows_fit = tuple(array.shape)[:batch_axes] == placement.shape[:batch_axes]
+        if not (sizes_fit and rows_fit):
+            problem = (
+                f"is {placement.shape}, so {tuple(array.shape)} can't be cut like it on axes {cut}"
+            )
+            raise fault(ShapeError, like, problem, advice="Negative axes= count from the end.")
+        parts = []
+        starts, sizes = placement.starts().tolist(), placement.sizes().tolist()
+        for row in range(self._count):
+            index = [slice(None)] * len(shape)
+            for axis in cut:
+                index[axis] = slice(starts[row][axis], starts[row][axis] + sizes[row][axis])
+            parts.append(array[(row, *index, ...)] if batch_axes else array[(*index, ...)])
+        return parts
+
+    def __getstate__(self) -> dict[str, Any]:
+        sizes = {"count": self._count, "rows": self._rows}
+        return {"format": _FORMAT, "target": self._target, **sizes, "root": self._root}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["format"] > _FORMAT:
+            raise newer_release("Layout", f"format {state['format']}")
+        self._target, self._root = resolve(state["target"]), state["root"]
+        self._count, self._rows = state["count"], state["rows"]
+
+    def _axes_to_cut(self, like: str, axes: Any, rank: int) -> tuple[int, ...]:
+        if axes is None:
+            axes = self._find(like)[-1]["axes"]
+        if axes is None and rank > 1:
+            raise fault(BatchError, like, f"was padded on all its {rank} axes: give crop axes=")
+        if axes is None:
+            return tuple(range(rank))
+        listed = axes if isinstance(axes, Sequence) else [axes]
+        return tuple(whole_number("axes", axis) for axis in listed)
+
+    def _emit(self, path: str, table: Any) -> Any:
+        """Return a NumPy table as an array of the batch's framework."""
+        splits_like_the_batch = len(table) == self._rows and len(self._target.shards) <= 1
+        target = self._target if splits_like_the_batch else self._target.unsharded()
+        cast = table_cast(table.dtype, {}, target)
+        table = cast_table(table, cast, path, target)
+        return to_target(table, target, in_worker()) if cast.held else table
+
+    def _placement(self, path: str) -> Placement:
+        record = self._find(path)[-1]
+        if record["kind"] != "array":
+            raise fault(StructureError, path, "is not an array in this batch")
+        return placement_in(record)
+
+    def _find(self, path: str, below_none: bool = False) -> list[Record]:
+        """Return the records from the root down to a path, or to a field above it with no value."""
+        chains, path = dict(_chains("", [self._root])), str(path)
+        for above in prefixes(path) if below_none else ():
+            if above in chains and chains[above][-1]["kind"] == "none":
+                return chains[above]
+        if path not in chains:
+            raise fault(StructureError, path, "is not in this batch", advice=nearest(path, chains))
+        return chains[path]
+
+
+def layout_of(columns: Columns, plan: Plan) -> Layout:
+    """Return the layout of a planned batch."""
+    root = record_of(columns.tree, columns, plan)
+    return _layout(plan.schema.target, plan.sample_count, plan.row_count, root)
+
+
+def empty_layout(target: Adapter | None) -> Layout:
+    """Return the layout of no batch at all, as when `skip_none` leaves out every sample."""
+    return _layout((target or resolve("numpy")).unsharded(), 0, 0, NO_BATCH)
+
+
+def _layout(target: Adapter, sample_count: int, row_count: int, root: Record) -> Layout:
+    layout = Layout.__new__(Layout)
+    layout._target, layout._root = target, root
+    layout._count, layout._rows = sample_count, row_count
+    return layout
+
+
+def _chains(path: str, chain: list[Record]) -> Iterator[tuple[str, list[Record]]]:
+    """Yield each path at or below the end of a chain, with the records that lead to it."""
+    record = chain[-1]
+    if record.get("bare"):
+        yield from _chains(path, [record["children"][0]])
+        return
+    yield path, chain
+    for key, child in record.get("children", {}).items():
+        if child["kind"] != "added":
+            yield from _chains(f"{path}.{key}" if len(chain) > 1 else str(key), [*chain, child])

@@ -1,0 +1,138 @@
+"""Writing down how a batch was made, in the plain data that a `Layout` stores.
+
+A *record* is a dict for one node. Its `"kind"` is `"array"`, `"container"`, `"added"`, `"kept"`,
+`"made"`, `"dropped"` or `"none"`. Its `"gaps"` map a row to true if the field was `None` there, and
+to false if it was absent. What may differ between samples is stored as *runs*:
+`(item, how many in a row)`.
+
+A *form* says what one value was: `("array", dtype, shape)`, with a shape only inside a list;
+`("scalar", dtype)`; `("number", type)`; or `("list", runs of forms)`, likewise `"tuple"`.
+"""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain, groupby, repeat
+from typing import Any
+
+import numpy as np
+
+from anybatch._columns.columns import (
+    Branch,
+    Column,
+    Columns,
+    Gapped,
+    Kept,
+    Nest,
+    Node,
+    Nothing,
+    Slot,
+)
+from anybatch._dtypes.names import dtype_of
+from anybatch._kernel import kernel
+from anybatch._plan.placement import Placement
+from anybatch._plan.plan import FieldPlan, Plan
+from anybatch._trees.containers import DICT, container_of, split
+
+Record = dict[str, Any]
+Runs = tuple[tuple[Any, int], ...]
+
+NO_BATCH: Record = {"kind": "none", "gaps": {}}
+
+_NUMBERS = (bool, int, float, complex)
+_STORED_AS_IT_IS = ("shape", "axes", "side", "truncate", "concat", "outlines", "shifts")
+
+
+def record_of(node: Node, columns: Columns, plan: Plan) -> Record:
+    """Return the record of one node of a batch's tree, with those of its children."""
+    record: Record
+    if type(node) is Gapped:
+        return record_of(node.node, columns, plan) | {"gaps": node.gaps}
+    if type(node) is Branch:
+        children = {key: record_of(child, columns, plan) for key, child in node.children.items()}
+        record = _container(node) | {"children": children}
+    elif type(node) is Slot and node.field is not None and node.what == "values":
+        record = _array(columns.fields[node.field], plan.fields[node.field])
+    elif type(node) is Slot:
+        record = {"kind": "added"}
+    elif type(node) is Nothing:
+        record = {"kind": "dropped" if node.dropped else "none"}
+    else:
+        record = {"kind": "kept" if type(node) is Kept else "made"}
+    return record | {"gaps": {}}
+
+
+def placement_in(record: Record) -> Placement:
+    """Return the placement that an array's record holds."""
+    stored = dict(record["placement"])
+    return Placement(row_count=stored.pop("count"), **stored)
+
+
+def expand(runs: Runs) -> Iterator[Any]:
+    """Yield the item of each sample."""
+    return chain.from_iterable(repeat(item, count) for item, count in runs)
+
+
+def _runs(items: Iterable[Any]) -> Runs:
+    return tuple((item, len(list(run))) for item, run in groupby(items))
+
+
+def _container(branch: Branch) -> Record:
+    def own(value: Any) -> tuple[Any, Any]:
+        # Only where order counts in a comparison does a sample's own order of keys matter.
+        ordered = hasattr(value, "move_to_end")
+        return container_of(value), tuple(split(value)) if ordered else None
+
+    if branch.values is None:
+        containers: Runs = (((DICT, None), len(branch.holders.indices)),)
+    else:
+        containers = _runs(map(own, branch.values))
+    path, bare = branch.site.path, branch.bare
+    return {"kind": "container", "path": path, "bare": bare, "containers": containers}
+
+
+def _array(column: Column, field: FieldPlan) -> Record:
+    return {
+        "kind": "array",
+        "path": column.site.path,
+        "dtype": field.schema.cast.dtype,
+        "axes": field.schema.given_axes,
+        "placement": _stored(field.placement),
+        "forms": _forms(column),
+    }
+
+
+def _stored(placement: Placement) -> dict[str, Any]:
+    return {
+        **{name: getattr(placement, name) for name in _STORED_AS_IT_IS},
+        "shapes": placement.shapes.copy(),
+        "count": placement.row_count,
+        "rows": None if placement.rows is None else list(placement.rows),
+    }
+
+
+def _forms(column: Column) -> Runs:
+    sources = column.sources
+    if type(column.values) is list:
+        dense = isinstance(sources, np.ndarray)
+        return _runs(map(_form, column.values, repeat(None) if dense else sources))
+    # A table's column, whose rows are NumPy's scalars or any framework's arrays.
+    scalars = sources.ndim == 1 and isinstance(column.values, np.ndarray)
+    form = ("scalar", sources.dtype) if scalars else ("array", sources.dtype, None)
+    return ((form, len(sources)),)
+
+
+def _form(value: Any, source: Any, in_list: bool = False) -> tuple[Any, ...]:
+    """Describe a value. `source` is what was read from it, if that says anything more."""
+    if isinstance(value, np.generic):
+        return "scalar", value.dtype
+    if isinstance(value, _NUMBERS):
+        return "number", next(kind for kind in _NUMBERS if isinstance(value, kind))
+    if not isinstance(value, list | tuple):
+        if type(source) is not Nest:
+            return "array", dtype_of(source), tuple(source.shape) if in_list else None
+        value = source  # a foreign array with ragged rows
+    kind = "tuple" if isinstance(value, tuple) else "list"
+    types = kernel.types(list(value))
+    if len(types) == 1 and types[0] in _NUMBERS:
+        return kind, ((("number", types[0]), len(value)),)
+    parts = source if type(source) is Nest else repeat(None)
+    return kind, _runs(map(_form, value, parts, repeat(True)))

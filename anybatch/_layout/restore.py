@@ -1,0 +1,105 @@
+"""Giving the values of one batched array back their own shapes, dtypes and Python types."""
+
+from typing import Any
+
+import array_api_compat
+import numpy as np
+from numpy.typing import NDArray
+
+from anybatch._dtypes.casts import assign, first_changed_anywhere
+from anybatch._dtypes.names import DType, canonical, dtype_of, family, in_namespace, number_kind
+from anybatch._errors import ShapeError, fault
+from anybatch._frameworks.adapter import Adapter
+from anybatch._frameworks.lookup import owner_of, to_host
+from anybatch._layout.record import Record, expand, placement_in
+from anybatch._plan.placement import Placement
+
+
+def restore(array: Any, record: Record, target: Adapter) -> list[Any]:
+    """Return one value for each sample that had the field."""
+    placement = placement_in(record)
+    owner = owner_of(array)
+    whole = owner.to_host(array) if owner and owner.on_host(array) else array
+    shape = getattr(whole, "shape", None)
+    if shape is None or tuple(shape) != placement.shape:
+        found = type(array).__name__ if shape is None else tuple(shape)
+        advice = "To cut a model's output to the samples' sizes, use layout.crop."
+        problem = f"is {found}, but the layout has {placement.shape}"
+        raise fault(ShapeError, record["path"], problem, advice=advice)
+    if owner and owner.name == target.name:
+        owner = target.unsharded()
+    restorer, values = _Restorer(placement, owner), []
+    forms, shapes = expand(record["forms"]), placement.shapes.tolist()
+    for place, (home, form) in enumerate(zip(placement.homes(), forms, strict=True)):
+        part = whole[home]
+        if placement.shifts:
+            part = part - np.array(placement.shifts[place]).astype(record["dtype"]).item()
+        values.append(restorer.value(part, form, shapes[place], 0))
+    return values
+
+
+class _Restorer:
+    """Restores the values of one field. Arrays go to `owner`, or stay NumPy if it is `None`."""
+
+    def __init__(self, placement: Placement, owner: Adapter | None) -> None:
+        self.placement, self.owner = placement, owner
+
+    def value(self, room: Any, form: tuple[Any, ...], shape: Any, axis: int) -> Any:
+        """Take a value of this form out of the room that it was padded to."""
+        kind, detail = form[:2]
+        if kind == "array":
+            part = room[self.placement.windows(form[2] or shape, axis)[1]]
+            return self._array(part, detail)
+        if kind == "scalar":
+            return _cast_back(_values(room), detail)[()]
+        if kind == "number":
+            return _number(_values(room).item(), detail)
+        forms = list(expand(detail))
+        kept, there = self.placement.window(axis, len(forms))
+        items: list[Any]
+        if len(detail) == 1 and forms[0][0] == "number":
+            items = _values(room)[there].tolist()
+            if items and type(items[0]) is not forms[0][1]:
+                items = [_number(item, forms[0][1]) for item in items]
+        else:
+            placed = enumerate(forms[kept], there.start)
+            items = [self.value(room[at, ...], item, (), axis + 1) for at, item in placed]
+        return tuple(items) if kind == "tuple" else items
+
+    def _array(self, part: Any, own: DType) -> Any:
+        dtype = self.owner.dtype_for(canonical(own)) if self.owner else own
+        if isinstance(part, np.ndarray):
+            array = _cast_back(part, part.dtype if dtype is None else dtype)
+            return self.owner.emit(array) if self.owner else array
+        xp = array_api_compat.array_namespace(part)
+        try:
+            if dtype is None or first_changed_anywhere(part, dtype, False):
+                return part
+        except TypeError:
+            pass  # a tracer's values can't be seen, and they came from this dtype
+        if number_kind(dtype_of(part)) == "c" and number_kind(own) != "c":
+            part = xp.real(part)
+        return xp.astype(part, in_namespace(xp, dtype))  # type: ignore[arg-type]
+
+
+def _cast_back(part: Any, dtype: DType) -> Any:
+    """Return a copy in `dtype`, unless the batch was edited so that values would change."""
+    comparable = family(part.dtype) == family(dtype)
+    fits = comparable and not first_changed_anywhere(part, canonical(dtype), False)
+    array = np.empty(part.shape, dtype if fits else part.dtype)
+    assign(array, part)
+    return array
+
+
+def _number(number: Any, kind: type) -> Any:
+    """Return a number as its own Python type, unless that would change it."""
+    try:
+        own = kind(number if kind is complex else number.real)
+    except (OverflowError, ValueError):
+        return number
+    return own if own == number or own != own else number
+
+
+def _values(array: Any) -> NDArray[Any]:
+    """Return an array as NumPy, for a sample that was never part of its graph."""
+    return np.asarray(to_host(array.detach() if getattr(array, "requires_grad", False) else array))

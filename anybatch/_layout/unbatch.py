@@ -1,0 +1,90 @@
+"""Turning a batch back into samples."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from anybatch._errors import BatchError, StructureError, fault
+from anybatch._layout.layout import Layout
+from anybatch._layout.record import Record, expand
+from anybatch._layout.restore import restore
+from anybatch._layout.rows import batch_size, split_rows
+from anybatch._trees.containers import is_record, rebuild, split
+from anybatch._trees.kinds import ABSENT, CONTAINERS, kind_of
+from anybatch._trees.paths import child_path
+
+
+def unbatch(batch: Any, layout: Layout | None = None) -> list[Any]:
+    """Turn a batch back into a list of samples. Arrays stay in the batch's framework.
+
+    With its layout, the samples get back their own shapes, dtypes, Python numbers, lists,
+    containers and absent keys, and lose added keys, filler and shifts. Keys that were popped from
+    the batch are left out, and keys that were put in are split by row.
+
+    Without a layout, every array is split along its first axis, into views.
+    """
+    if layout is None:
+        if type(batch) is tuple and batch and isinstance(batch[-1], Layout):
+            raise BatchError("unbatch takes the batch and the layout apart: write unbatch(*result)")
+        return split_rows(batch, "", batch_size(batch))
+    if not isinstance(layout, Layout):
+        raise BatchError(f"layout must be a Layout, not a {type(layout).__name__}")
+    return _samples(batch, layout._root, list(range(len(layout))), layout, "")
+
+
+def _samples(value: Any, record: Record, rows: list[int], layout: Layout, path: str) -> list[Any]:
+    """Return a field's value in each of these rows, `ABSENT` where it had none."""
+    gaps, kind = record["gaps"], record["kind"]
+    present = [row for row in rows if row not in gaps]
+    if kind == "array":
+        values = restore(value, record, layout._target)
+    elif kind == "container":
+        values = _containers(value, record, present, layout, path)
+    elif kind == "kept":
+        if not isinstance(value, list) or len(value) != layout._rows:
+            raise fault(StructureError, path, f"should be a list of {layout._rows}, by the layout")
+        values = [value[row] for row in present]
+    else:  # what a function made, like a dropped field, does not come back
+        values = [ABSENT if path else None] * len(present)
+    by_row = {row: None if was_none else ABSENT for row, was_none in gaps.items()}
+    by_row.update(zip(present, values, strict=True))
+    return [by_row[row] for row in rows]
+
+
+def _containers(
+    value: Any, record: Record, rows: list[int], layout: Layout, path: str
+) -> list[Any]:
+    """Return each row's own container, with its fields restored."""
+    records, children = record["children"], _children(value, record, path)
+    if record["bare"]:
+        return _samples(children[0], records[0], rows, layout, path)
+    columns = {}
+    for key in {**records, **children}:
+        below = child_path(path, key)
+        if key not in records:  # it was put into the batch later
+            every_row = split_rows(children[key], below, layout._rows, len(layout))
+            columns[key] = [every_row[row] for row in rows]
+        elif key in children and records[key]["kind"] != "added":
+            columns[key] = _samples(children[key], records[key], rows, layout, below)
+    samples = []
+    for place, (container, own_order) in enumerate(expand(record["containers"])):
+        keys = [key for key in {**dict.fromkeys(own_order or ()), **columns} if key in columns]
+        fields = {key: columns[key][place] for key in keys}
+        if is_record(container[0]) and not isinstance(value, Mapping):
+            fields = {key: None if field is ABSENT else field for key, field in fields.items()}
+        samples.append(rebuild(container, {k: v for k, v in fields.items() if v is not ABSENT}))
+    return samples
+
+
+def _children(value: Any, record: Record, path: str) -> dict[Any, Any]:
+    """Return the children of a batch's container, under the keys that its record has."""
+    records = record["children"]
+    (first_class, _), _ = next(expand(record["containers"]))
+    was_by_position = record["bare"] or first_class in (tuple, list)
+    by_position = type(value) in (tuple, list)
+    if kind_of(value) not in CONTAINERS or by_position != was_by_position:
+        raise fault(StructureError, path, f"is a {type(value).__name__}, unlike in the layout")
+    if not by_position:
+        return split(value)
+    if len(value) != len(records):
+        raise fault(StructureError, path, f"has {len(value)} items; the layout has {len(records)}")
+    return dict(zip(records, value, strict=True))

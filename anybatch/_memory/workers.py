@@ -1,0 +1,26 @@
+"""Whether this process is a worker, and the shared memory that it has then."""
+
+import os
+import sys
+from multiprocessing import current_process
+
+from anybatch._memory.shared import SharedPool, shared_pool
+
+
+def in_worker() -> bool:
+    """Tell whether batches made here are meant for another process."""
+    # torch's and Grain's workers are daemons; training ranks are not.
+    return current_process().daemon
+
+
+def in_grain_worker() -> bool:
+    return current_process().name.startswith("grain-")
+
+
+def loader_pool() -> SharedPool | None:
+    """Return the shared memory of a loader's worker, and `None` in any other process."""
+    # Only a loader keeps its workers alive until their results are read, as a ticket needs.
+    torch_data = sys.modules.get("torch.utils.data")
+    if in_grain_worker() or (torch_data and torch_data.get_worker_info()):
+        return shared_pool(os.getpid())
+    return None

@@ -1,0 +1,1 @@
+"""Rules, a `Batcher`'s options, and which rule holds at a path."""

@@ -1,0 +1,293 @@
+"""The rules: what to do with one field. Each checks its arguments when it is built."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, Field, dataclass, fields
+from functools import partial
+from typing import Any, ClassVar, Literal, Self, TypeVar
+
+import numpy as np
+
+from anybatch._dtypes.join import as_filler
+from anybatch._dtypes.names import dtype_name
+from anybatch._errors import BatchError, DTypeError, as_code
+from anybatch._options.arguments import dtype_option, one_of, whole_number
+
+# The arguments of `Pad` that fix the padded size.
+SIZE_OPTIONS = ("size", "multiple_of", "buckets", "max_size")
+# The arguments with which each rule adds a key, in the order of those keys in a batch.
+_ADDED_KEYS = {"Pad": ("mask", "lengths"), "Concat": ("offsets", "index")}
+
+
+class _Rule:
+    __dataclass_fields__: ClassVar[dict[str, Field[Any]]]
+    _passed: tuple[str, ...]  # the names of the arguments that the caller wrote
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        rule = super().__new__(cls)
+        names = [field.name for field in fields(cls)]
+        passed = (*names[: len(args)], *kwargs)
+        # `dataclasses.replace` passes them all, which says nothing about what the user meant.
+        rule._set("_passed", passed if len(passed) < len(names) else ())
+        return rule
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Through the constructor, so that a release which lacks an argument refuses it.
+        return partial(type(self), **given(self)), ()
+
+    def __repr__(self) -> str:
+        arguments = []
+        for name, value in given(self).items():
+            text = as_code(dtype_name(value) if isinstance(value, np.dtype) else value)
+            if name == "value" and type(self) is Pad:
+                arguments.append(text)
+            elif not _is_default(self, name):
+                arguments.append(f"{name}={text}")
+        return f"{type(self).__name__}({', '.join(arguments)})"
+
+    def _set(self, name: str, value: Any) -> None:
+        object.__setattr__(self, name, value)
+
+    def _check_dtype(self) -> None:
+        dtype = getattr(self, "dtype", None)
+        if dtype is not None:
+            self._set("dtype", dtype_option("dtype", dtype))
+
+    def _check_added_keys(self) -> None:
+        owners: dict[str, str] = {}  # the argument that asks for each name
+        for what in _ADDED_KEYS[type(self).__name__]:
+            name = getattr(self, what)
+            if name is False:
+                self._set(what, None)
+            elif isinstance(name, str) and name:
+                if owners.setdefault(name, what) != what:
+                    raise BatchError(f"{owners[name]} and {what} are both named {name!r}")
+            elif name is not None and name is not True:
+                raise BatchError(f"{what} must be True or the name of a key, not {name!r}")
+
+    def _check_path(self, name: str) -> None:
+        value = getattr(self, name)
+        if value is not None and not isinstance(value, str):
+            raise BatchError(f"{name} must be the path of a field, as text, not {value!r}")
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Stack(_Rule):
+    """Stack arrays whose shapes agree. This is the default rule.
+
+    Args:
+        dtype: The dtype of the result. It may round to a float, but never overflow, wrap or
+            drop a fraction.
+    """
+
+    __module__ = "anybatch"
+    dtype: Any = None
+
+    def __post_init__(self) -> None:
+        self._check_dtype()
+
+
+@dataclass(frozen=True, repr=False)
+class Pad(_Rule):
+    """Pad arrays to one size, by default the largest sample's.
+
+    Args:
+        value: What the padding holds.
+        axes: The sample's own axes to pad, by default all. The others must agree.
+        size: Pad to this size: an int, or one per axis.
+        multiple_of: Round the largest sample's size up to a multiple of this.
+        buckets: Pad to the smallest of these sizes that fits.
+        max_size: Never pad beyond this size.
+        truncate: The end to cut from a sample that is too long. Without it, that is an error.
+        side: Where the padding goes. With `"center"`, the odd element goes right.
+        mode: As in `numpy.pad`. Outside `"constant"`, `value` serves only filler rows.
+        like: The path of another padded field whose size, side and truncation to share.
+        mask: Add a boolean key that is true on real data: its name, or `True` for `<key>_mask`.
+        lengths: Add a key with each sample's size on the padded axes, named likewise.
+        dtype: The dtype of the result, as for `Stack`.
+    """
+
+    __module__ = "anybatch"
+    value: Any = 0
+    _: KW_ONLY
+    axes: int | Sequence[int] | None = None
+    size: int | Sequence[int] | None = None
+    multiple_of: int | Sequence[int] | None = None
+    buckets: Sequence[int] | None = None
+    max_size: int | Sequence[int] | None = None
+    truncate: Literal["right", "left"] | None = None
+    side: Literal["right", "left", "center"] = "right"
+    mode: Literal["constant", "edge", "reflect", "wrap"] = "constant"
+    like: str | None = None
+    mask: bool | str | None = None
+    lengths: bool | str | None = None
+    dtype: Any = None
+
+    def __post_init__(self) -> None:
+        one_of("side", self.side, ("right", "left", "center"))
+        one_of("mode", self.mode, ("constant", "edge", "reflect", "wrap"))
+        one_of("truncate", self.truncate, (None, "right", "left"))
+        self._check_path("like")
+        self._check_added_keys()
+        self._check_dtype()
+        self._check_value()
+        self._check_axes()
+        self._check_sizes()
+        self._check_like()
+
+    def _check_value(self) -> None:
+        if not isinstance(self.value, int | float | complex | str | bytes | np.generic):
+            raise BatchError(f"value must be one number, string or date, not {self.value!r}")
+        if self.dtype is not None and as_filler(self.value, self.dtype) is None:
+            raise DTypeError(f"value {self.value!r} doesn't fit dtype={dtype_name(self.dtype)!r}")
+
+    def _check_axes(self) -> None:
+        if self.axes is not None:
+            self._set("axes", _integers("axes", self.axes, least=None))
+        if isinstance(self.axes, tuple) and len(set(self.axes)) < len(self.axes):
+            raise BatchError(f"axes names an axis twice: {self.axes}")
+
+    def _check_sizes(self) -> None:
+        names = size_options(self)
+        for name in names:
+            least = 1 if name == "multiple_of" else 0
+            self._set(name, _integers(name, getattr(self, name), least))
+        if self.buckets is not None:
+            if not isinstance(self.buckets, tuple):
+                raise BatchError(f"buckets must be a list of sizes, not {self.buckets!r}")
+            self._set("buckets", tuple(sorted(set(self.buckets))))
+        axis_count = len(as_tuple(self.axes))
+        for name in ("size", "multiple_of", "max_size"):
+            value = getattr(self, name)
+            if isinstance(value, tuple) and len(value) != axis_count:
+                raise BatchError(f"{name}={value} needs axes= to name {len(value)} axes")
+        rivals = [name for name in names if name != "max_size"]
+        if len(rivals) > 1:
+            raise BatchError(f"give only one of {' and '.join(rivals)}")
+        has_limit = any(name != "multiple_of" for name in names)
+        if self.truncate and not has_limit and self.like is None:
+            raise BatchError("truncate needs a limit to cut at: give size, buckets or max_size")
+
+    def _check_like(self) -> None:
+        shared = (*SIZE_OPTIONS, "truncate", "side")
+        own = [name for name in shared if not _is_default(self, name)]
+        if self.like is not None and own:
+            raise BatchError(f"like takes {own[0]} from {self.like!r}; set it there")
+
+
+@dataclass(frozen=True, repr=False)
+class Concat(_Rule):
+    """Join the samples end to end along one of their axes, with no batch axis.
+
+    Args:
+        axis: The sample's own axis to join along. The others must agree.
+        offsets: Add a key with where each sample starts, and where the last ends: its name, or
+            `True` for `<key>_offsets`.
+        index: Add a key with the sample of each element, named likewise.
+        shift: The path of another concatenated field. Each sample's offset there is added to
+            its values here, as a graph's edge list needs.
+        dtype: The dtype of the result, as for `Stack`.
+    """
+
+    __module__ = "anybatch"
+    axis: int = 0
+    _: KW_ONLY
+    offsets: bool | str | None = None
+    index: bool | str | None = None
+    shift: str | None = None
+    dtype: Any = None
+
+    def __post_init__(self) -> None:
+        self._set("axis", whole_number("axis", self.axis))
+        self._check_added_keys()
+        self._check_path("shift")
+        self._check_dtype()
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Keep(_Rule):
+    """Keep a field as a list with one entry per sample.
+
+    Args:
+        convert: Turn the arrays inside into fresh arrays of the target framework.
+    """
+
+    __module__ = "anybatch"
+    convert: bool = False
+
+    def __post_init__(self) -> None:
+        one_of("convert", self.convert, (False, True))
+
+
+@dataclass(frozen=True, repr=False)
+class Drop(_Rule):
+    """Leave a field out of the batch."""
+
+    __module__ = "anybatch"
+
+
+ArrayRule = Stack | Pad | Concat
+Rule = ArrayRule | Keep | Drop | Callable[[list[Any]], Any]
+RULE_CLASSES = (Stack, Pad, Concat, Keep, Drop)
+R = TypeVar("R", bound=_Rule)
+
+
+def given(rule: Any) -> dict[str, Any]:
+    """Return the arguments that a rule was built with, by name.
+
+    So `Pad(0)` gives `{"value": 0}` and `Pad()` gives `{}`, although the two are equal. A function
+    has none.
+    """
+    if not isinstance(rule, _Rule):
+        return {}
+    names = [field.name for field in fields(rule)]
+    return {n: getattr(rule, n) for n in names if n in rule._passed or not _is_default(rule, n)}
+
+
+def changed(rule: R, **arguments: Any) -> R:
+    """Return a rule with other values for some arguments."""
+    return type(rule)(**given(rule) | arguments)
+
+
+def added_keys(rule: Rule) -> tuple[tuple[str, bool | str], ...]:
+    """Return what a rule adds beside its field, each with the name asked for."""
+    whats = _ADDED_KEYS[type(rule).__name__] if isinstance(rule, Pad | Concat) else ()
+    return tuple((what, getattr(rule, what)) for what in whats if getattr(rule, what))
+
+
+def linked_to(rule: Rule) -> tuple[str, ...]:
+    """Return the paths of the fields that a rule depends on, by `like` or `shift`."""
+    if isinstance(rule, Pad) and rule.like is not None:
+        return (rule.like,)
+    if isinstance(rule, Concat) and rule.shift is not None:
+        return (rule.shift,)
+    return ()
+
+
+def size_options(rule: Rule) -> list[str]:
+    """Return the names of the arguments with which a rule fixes its field's size."""
+    return [name for name in SIZE_OPTIONS if getattr(rule, name, None) is not None]
+
+
+def free_axes(rule: Rule) -> Any:
+    """Return the axes on which a rule lets samples differ, as it gives them. `None` is all."""
+    if isinstance(rule, Pad):
+        return rule.axes
+    return rule.axis if isinstance(rule, Concat) else ()
+
+
+def as_tuple(value: Any) -> tuple[int, ...]:
+    """Return an option that is one int or several as a tuple."""
+    return value if isinstance(value, tuple) else (value,)
+
+
+def _is_default(rule: _Rule, name: str) -> bool:
+    value, default = getattr(rule, name), rule.__dataclass_fields__[name].default
+    return type(value) is type(default) and value == default
+
+
+def _integers(name: str, value: Any, least: int | None) -> int | tuple[int, ...]:
+    if isinstance(value, list | tuple | range) or np.ndim(value) == 1:
+        if not len(value):
+            raise BatchError(f"{name} is empty")
+        return tuple(whole_number(name, item, least) for item in value)
+    return whole_number(name, value, least)

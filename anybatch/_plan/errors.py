@@ -1,0 +1,247 @@
+"""The errors of the second stage: dtypes and shapes that don't suit each other or the options."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from anybatch._columns.columns import Branch, Column, Gapped, Node
+from anybatch._dtypes.join import WIDER, as_filler, join
+from anybatch._dtypes.names import dtype_name, number_kind
+from anybatch._errors import (
+    BatchError,
+    DTypeError,
+    Fix,
+    ShapeError,
+    StructureError,
+    as_code,
+    fault,
+    field_name,
+    grouped,
+)
+from anybatch._frameworks.adapter import Adapter
+from anybatch._memory.limit import machine_memory
+from anybatch._options.fixes import CHOOSE, keep_fix
+from anybatch._options.rules import SIZE_OPTIONS, Pad, Stack, as_tuple, changed
+from anybatch._options.sites import Site
+from anybatch._plan.plan import Cast, FieldPlan, FieldSchema
+from anybatch._trees.containers import is_record
+
+# Targets and dtypes
+
+
+def several_frameworks(paths: Mapping[str, str]) -> BatchError:
+    """`paths` has a field for each framework's name."""
+    found = [f"{name} in {field_name(path)}" for name, path in sorted(paths.items())]
+    names = [name for name in sorted(paths) if name in ("torch", "jax")] or ["numpy"]
+    fixes = [Fix({"to": name}, f"make them all {name} arrays") for name in names]
+    problem = f"holds arrays of several frameworks: {', '.join(found)}"
+    return fault(BatchError, "", problem, advice="Choose one:", fixes=fixes)
+
+
+def other_family(column: Column) -> BatchError:
+    path, rule = column.site.path, column.rule
+    problem = f"is {dtype_name(column.dtype)}, which can't become {dtype_name(rule.dtype)}"
+    fix = Fix.rule(path, changed(rule, dtype=None), "leave its dtype alone")
+    return fault(DTypeError, path, problem, fixes=[fix])
+
+
+def unfit_pad_value(column: Column, cast: Cast, target: Adapter) -> BatchError:
+    path, rule = column.site.path, column.rule
+    fix = keep_fix(path)
+    for wider in WIDER:
+        held = target.dtype_for(wider)
+        holds_values = held is not None and join((cast.dtype, wider)) == wider
+        if held is not None and holds_values and as_filler(rule.value, held) is not None:
+            fix = Fix.rule(path, changed(rule, dtype=wider), "use a dtype that holds both")
+            break
+    problem = f"is {dtype_name(cast.dtype)}, which can't hold the pad value {as_code(rule.value)}"
+    advice = "Pad with another value, or give dtype=:"
+    if cast.narrowed:
+        advice = f"{target.narrowing_advice}\n{advice}"
+    return fault(DTypeError, path, problem, advice=advice, fixes=[fix])
+
+
+# Axes
+
+
+def rank_too_high(column: Column) -> BatchError:
+    problem = f"has rank {column.rank}, which leaves no room for a batch axis"
+    return fault(ShapeError, column.site.path, problem)
+
+
+def unsuited_axes(column: Column, axes: Any) -> BatchError:
+    path = column.site.path
+    problem = f"has rank {column.rank}, which doesn't suit axis {axes} in {column.rule!r}"
+    advice = "Axes count the sample's own, without the batch axis."
+    fixes = [] if column.rank else [Fix.rule(path, Stack(), "stack the scalars")]
+    return fault(ShapeError, path, problem, advice=advice, fixes=fixes)
+
+
+def size_needs_axes(site: Site, rank: int) -> BatchError:
+    problem = f"has rank {rank}, so {site.rule!r} needs axes="
+    advice = "Say which axes the size is for, as in axes=0."
+    return fault(ShapeError, site.path, problem, advice=advice)
+
+
+# Fields that depend on others
+
+
+def like_no_array(column: Column, leader: Site) -> BatchError:
+    return fault(ShapeError, column.site.path, f"is like {leader.path!r}, which is no array")
+
+
+def like_other_axes(column: Column, leader: Site, own: int, theirs: int) -> BatchError:
+    problem = f"pads {own} axes, but is like {leader.path!r}, with {theirs}"
+    return fault(ShapeError, column.site.path, problem, advice="Give both as many axes=.")
+
+
+def shift_not_concatenated(column: Column) -> BatchError:
+    problem = f"is shifted by {column.rule.shift!r}, which is not concatenated in this batch"
+    advice = 'If some samples lack that field, give it missing="fill".'
+    return fault(StructureError, column.site.path, problem, advice=advice)
+
+
+def shift_needs_integers(column: Column, cast: Cast) -> BatchError:
+    path = column.site.path
+    fix = Fix.rule(path, changed(column.rule, dtype="int64"), "if they are whole numbers")
+    fixes = [fix] if number_kind(cast.dtype) else []
+    return fault(DTypeError, path, f"is {cast.dtype}, but shift needs integers", fixes=fixes)
+
+
+# Sizes
+
+
+def sizes_differ(column: Column, field: FieldSchema, ragged: list[int]) -> BatchError:
+    """`ragged` has all the axes on which the samples differ."""
+    wrong = [axis for axis in ragged if axis not in field.axes]
+    needed = sorted({*ragged, *field.axes})
+    axes: Any = needed[0] if len(needed) == 1 else tuple(needed)
+    if column.ragged_inside():
+        axes = None
+
+    def label(shape: list[int]) -> str:
+        sizes = ("*" if axis in field.axes else size for axis, size in enumerate(shape))
+        return str(tuple(sizes)).replace("'", "")
+
+    return fault(
+        ShapeError,
+        column.site.path,
+        f"differs on {'axis' if len(wrong) == 1 else 'axes'} {', '.join(map(str, wrong))}",
+        groups=grouped(map(label, column.shapes.tolist()), column.holders.indices),
+        advice=CHOOSE,
+        fixes=[*_pad_fix(column, field, axes, "pad to the largest"), keep_fix(column.site.path)],
+    )
+
+
+def too_long(column: Column, sizing: Site, axis: int, size: int) -> BatchError:
+    """`sizing` is the field whose rule sets the size."""
+    lengths = zip(column.holders.indices, column.shapes[:, axis].tolist(), strict=True)
+    longer = {index: f"length {length}" for index, length in lengths if length > size}
+    cutting = changed(sizing.rule, truncate="right")
+    unlimited = changed(sizing.rule, size=None, buckets=None, max_size=None)
+    return fault(
+        ShapeError,
+        column.site.path,
+        f"is longer than {size} on axis {axis}",
+        groups=grouped(longer.values(), longer),
+        samples=longer,
+        advice="Raise the limit, or choose one:",
+        fixes=[
+            Fix.rule(sizing.path, cutting, "cut off the end"),
+            Fix.rule(sizing.path, unlimited, "pad to the largest"),
+        ],
+    )
+
+
+def nothing_to_repeat(column: Column) -> BatchError:
+    path, rule = column.site.path, column.rule
+    shapes = zip(column.holders.indices, column.shapes.tolist(), strict=True)
+    empty = [index for index, shape in shapes if 0 in shape]
+    problem = f'is empty, so mode="{rule.mode}" has nothing to repeat'
+    fix = Fix.rule(path, changed(rule, mode="constant"), "pad with the value")
+    return fault(ShapeError, path, problem, groups={"in": empty}, fixes=[fix])
+
+
+def ragged_inside(column: Column, field: FieldSchema) -> BatchError:
+    path, groups = column.site.path, {"in": column.ragged_inside()}
+    fixes = [*_pad_fix(column, field, None, "pad every axis"), keep_fix(path, "list")]
+    problem = "is ragged inside a sample"
+    return fault(ShapeError, path, problem, groups=groups, advice=CHOOSE, fixes=fixes)
+
+
+def masked_cells(column: Column, field: FieldSchema, tree: Node) -> BatchError:
+    path, fixes = column.site.path, [keep_fix(column.site.path)]
+    if _has_room_for_keys(tree, path.rpartition(".")[0]):
+        mask = getattr(field.rule, "mask", None) or True
+        fixes[:0] = _pad_fix(column, field, None, "give them the value and a false mask", mask)
+    problem = "has masked or null cells, which would look like data"
+    return fault(BatchError, path, problem, groups={"in": column.masked}, fixes=fixes)
+
+
+# Limits
+
+
+def too_large(column: Column, field: FieldPlan, total: int, limit: float) -> BatchError:
+    shapes = field.placement.shapes
+    # At fault are the samples that set the size of an axis on which the samples differ.
+    ragged = np.ptp(shapes, axis=0) > 0
+    at_fault = (shapes == shapes.max(axis=0))[:, ragged].any(axis=1) | (not ragged.any())
+    indices = np.asarray(column.holders.indices)[at_fault].tolist()
+    return fault(
+        BatchError,
+        column.site.path,
+        f"would be {field.placement.shape} {field.schema.cast.dtype}, "
+        f"and the batch {total:,} bytes: more than max_bytes, {limit:,}",
+        groups=grouped(map(tuple, shapes[at_fault].tolist()), indices),
+        samples=indices,
+        advice="Use smaller batches, or Pad's max_size with truncate.",
+        fixes=[Fix({"max_bytes": total}, "allow it")] if total <= machine_memory() else [],
+    )
+
+
+def concatenated_shards(field: FieldSchema) -> BatchError:
+    problem = "is concatenated, so it has no batch axis to split over devices"
+    rule = Pad(axes=field.rule.axis, dtype=field.rule.dtype)
+    fix = Fix.rule(field.site.path, rule, "give each sample a row")
+    return fault(ShapeError, field.site.path, problem, fixes=[fix])
+
+
+def undivided_rows(path: str, rows: int, shards: int, row_mask: str | None) -> BatchError:
+    grown = {"rows": rows + -rows % shards, "row_mask": row_mask or "row_mask"}
+    fix = Fix(grown, "add filler rows, and mark the real ones")
+    problem = f"comes in a batch of {rows}, which {shards} shards don't divide"
+    advice = "Give rows= your batch size, or at least:"
+    return fault(ShapeError, path, problem, advice=advice, fixes=[fix])
+
+
+def undivided_axis(path: str, axis: int, size: int, shards: int) -> BatchError:
+    problem = f"has size {size} on axis {axis}, which {shards} shards don't divide"
+    return fault(ShapeError, path, problem, advice=f"Pad that axis with multiple_of={shards}.")
+
+
+def _pad_fix(
+    column: Column, field: FieldSchema, axes: Any, effect: str, mask: Any = None
+) -> list[Fix]:
+    """Return the fix that pads `axes`, with all of the field's rule that still applies."""
+    pads = type(field.rule) is Pad
+    rule: Pad = field.rule if pads else Pad(dtype=field.rule.dtype)
+    counted = range(column.rank) if axes is None else as_tuple(axes)
+    if not pads or set(counted) != set(field.axes):
+        if rule.like is not None:
+            return []  # without it, the field would silently fall out of line
+        rule = changed(rule, axes=axes, truncate=None, **dict.fromkeys(SIZE_OPTIONS))
+    if column.ragged_inside() or 0 in column.smallest:
+        rule = changed(rule, mode="constant")  # no other mode takes such samples
+    return [Fix.rule(column.site.path, changed(rule, mask=mask or rule.mask), effect)]
+
+
+def _has_room_for_keys(node: Node, path: str) -> bool:
+    """Tell whether the container at a path, if the tree has one there, can take an added key."""
+    if type(node) is Gapped:
+        node = node.node
+    if type(node) is not Branch:
+        return True
+    if node.site.path == path:
+        return not is_record(node.container[0])
+    return all(_has_room_for_keys(child, path) for child in node.children.values())

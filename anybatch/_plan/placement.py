@@ -1,0 +1,208 @@
+"""Where each sample lies in a batched array. Plain data, shared by the fills and the layout."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from anybatch._dtypes.names import BOOL, DType
+from anybatch._kernel import kernel
+from anybatch._kernel.python import Shape, Sizes
+
+Index = tuple[Any, ...]
+Outline = Shape | list["Outline"]  # an array's shape, or the outlines of a list's items
+Allocate = Callable[[Shape, DType], NDArray[Any]]
+
+_BYTES_PER_INT = 40  # in a list
+
+
+class Region(NamedTuple):
+    """The part of one array that goes into the batch.
+
+    Attributes:
+        place: Which of the field's values it comes from.
+        steps: Where in that value the array is, if the value is a list.
+        source: The part of the array that is kept.
+        destination: Where that goes, inside the value's home.
+    """
+
+    place: int
+    steps: tuple[int, ...]
+    source: Index
+    destination: Index
+
+
+@dataclass(frozen=True, slots=True)
+class Placement:
+    """One batched array, and where in it each of the field's values lies.
+
+    A value's *home* is its row, or under `Concat` its stretch of the joined axis.
+
+    Attributes:
+        shape: Of the batched array.
+        shapes: Of each value, before truncation.
+        row_count: The batch's rows, filler included.
+        rows: The row of each value, or `None` if they take the first rows.
+        outlines: Of the values that are lists of arrays, by their place.
+        axes: The sample's own axes that are padded.
+        side: Where the padding goes.
+        truncate: The end that is cut from a value that is too long.
+        concat: The axis that is joined.
+        shifts: What is added to each value's elements.
+    """
+
+    shape: Shape
+    shapes: Sizes
+    row_count: int
+    rows: Sequence[int] | None = None
+    outlines: dict[int, Outline] | None = None
+    axes: tuple[int, ...] = ()
+    side: str = "right"
+    truncate: str | None = None
+    concat: int | None = None
+    shifts: list[int] | None = None
+
+    def table_bytes(self) -> int:
+        """Return about how much memory the entries for each value take."""
+        shapes = self.shapes.nbytes if self.shapes.strides[0] else 0  # one shape may serve all
+        return shapes + _BYTES_PER_INT * len(self.shifts or ())
+
+    # Where the values go
+
+    def each_row(self) -> Sequence[int]:
+        """Return the row of each value."""
+        return self.rows or range(len(self.shapes))
+
+    def homes(self) -> list[Index]:
+        """Return the index of each value's home."""
+        if self.concat is None:
+            return [(row, ...) for row in self.each_row()]
+        ends = self.shapes[:, self.concat].cumsum().tolist()
+        before = [slice(None)] * self.concat
+        return [(*before, slice(*stretch), ...) for stretch in pairwise([0, *ends])]
+
+    def window(self, axis: int, length: int) -> tuple[slice, slice]:
+        """Return the part of a sequence that is kept, and where in its home that goes."""
+        slack = self.shape[axis + 1] - length if axis in self.axes else 0
+        if slack < 0:
+            first = -slack if self.truncate == "left" else 0
+            return slice(first, first + length + slack), slice(0, length + slack)
+        start = self._before(slack)
+        return slice(0, length), slice(start, start + length)
+
+    def windows(self, shape: Sequence[int], first_axis: int = 0) -> tuple[Index, Index]:
+        """Return `window` for each axis of an array."""
+        pairs = [self.window(axis, length) for axis, length in enumerate(shape, first_axis)]
+        return (*(kept for kept, _ in pairs), ...), (*(there for _, there in pairs), ...)
+
+    def regions(self) -> Iterator[Region]:
+        """Yield every array of every value, with its destination inside the value's home."""
+        outlines = self.outlines or {}
+        for place, shape in enumerate(self.shapes.tolist()):
+            yield from self._regions(place, outlines.get(place, tuple(shape)), (), ())
+
+    def corners(self) -> Sizes | None:
+        """Return where each value starts in its row, negative if cut; `None` for all zeros."""
+        if self.side == "right" and self.truncate != "left":
+            return None
+        slack = np.array(self.shape[1:], np.int64) - self.shapes
+        cut = slack if self.truncate == "left" else 0
+        return np.where(slack < 0, cut, self._before(slack))
+
+    # Tables with an entry for each row
+
+    def by_row(self, table: NDArray[Any]) -> NDArray[Any]:
+        """Spread one entry per value over the batch's rows, with zeros for filler."""
+        if len(table) == self.row_count:
+            return table.copy()
+        spread = np.zeros((self.row_count, *table.shape[1:]), table.dtype)
+        spread[list(self.rows) if self.rows else slice(len(table))] = table
+        return spread
+
+    def sizes(self) -> Sizes:
+        """Return each row's shape after truncation."""
+        if self.truncate is None:
+            return self.by_row(self.shapes)
+        return self.by_row(np.minimum(self.shapes, self.shape[1:]))
+
+    def starts(self) -> Sizes:
+        """Return where each row's data starts: in the row, or under `Concat` in the array."""
+        if self.concat is not None:
+            starts = np.zeros((self.row_count, len(self.shape)), np.int64)
+            starts[:, self.concat] = self.offsets()[:-1]
+            return starts
+        corners = self.corners()
+        return self.by_row(np.zeros_like(self.shapes) if corners is None else corners.clip(0))
+
+    def margins(self) -> Sizes | None:
+        """Return the padding before and after each row's data on each axis, negative if cut.
+
+        Filler rows have zeros. A concatenated field has no margins.
+        """
+        if self.concat is not None:
+            return None
+        corners = self.corners()
+        before = np.zeros_like(self.shapes) if corners is None else corners
+        after = np.array(self.shape[1:], np.int64) - self.shapes - before
+        return self.by_row(np.stack([before, after], axis=-1))
+
+    # The keys that rules add. Each method has the name of the argument that asks for it.
+
+    def shape_of(self, what: str) -> Shape:
+        """Return the shape of an added key."""
+        match what:
+            case "mask":
+                return (self.row_count, *[self.shape[axis + 1] for axis in sorted(self.axes)])
+            case "lengths":
+                one_axis = len(self.axes) == 1
+                return (self.row_count,) if one_axis else (self.row_count, len(self.axes))
+            case "offsets":
+                return (self.row_count + 1,)
+        return (self.shape[self.concat or 0],)
+
+    def mask(self, allocate: Allocate = np.empty) -> NDArray[np.bool_]:
+        axes = sorted(self.axes)
+        if not axes:
+            return self.by_row(np.ones(len(self.shapes), bool))
+        mask = allocate(self.shape_of("mask"), BOOL)
+        if self.outlines and len(axes) == len(self.shape) - 1:
+            mask[...] = False
+            homes = self.homes()
+            for region in self.regions():
+                mask[homes[region.place]][region.destination] = True
+        else:
+            starts = None if self.side == "right" else self.starts().take(axes, axis=1)
+            kernel.mark(mask, self.sizes().take(axes, axis=1), starts)
+        return mask
+
+    def lengths(self) -> Sizes:
+        return self.sizes().take(self.axes[0] if len(self.axes) == 1 else self.axes, axis=1)
+
+    def offsets(self) -> Sizes:
+        offsets = np.zeros(self.row_count + 1, np.int64)
+        self.sizes()[:, self.concat].cumsum(out=offsets[1:])
+        return offsets
+
+    def index(self) -> Sizes:
+        return np.arange(self.row_count, dtype=np.int64).repeat(self.sizes()[:, self.concat])
+
+    def _before(self, slack: Any) -> Any:
+        """Return how much of the padding goes before the data, for one int or a table."""
+        if self.side == "center":
+            return slack // 2
+        return slack if self.side == "left" else 0
+
+    def _regions(
+        self, place: int, outline: Outline, steps: tuple[int, ...], corner: tuple[int, ...]
+    ) -> Iterator[Region]:
+        """Yield the regions of the item at `steps` in a value, which goes to `corner`."""
+        if isinstance(outline, tuple):
+            source, destination = self.windows(outline, len(steps))
+            yield Region(place, steps, source, corner + destination)
+            return
+        kept, there = self.window(len(steps), len(outline))
+        for position, step in enumerate(range(kept.start, kept.stop), there.start):
+            yield from self._regions(place, outline[step], (*steps, step), (*corner, position))

@@ -1,0 +1,115 @@
+"""What the second stage returns. None of it holds a sample, so all of it may be cached."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from anybatch._columns.columns import Slot
+from anybatch._dtypes.names import DType
+from anybatch._frameworks.adapter import Adapter
+from anybatch._kernel.python import Shape
+from anybatch._options.sites import Site
+from anybatch._plan.placement import Placement
+
+
+class Cast(NamedTuple):
+    """The dtype of one array, and what it takes to get there.
+
+    Attributes:
+        dtype: The dtype of the result.
+        wanted: The dtype that the values and the options call for, which the target may narrow.
+        held: Whether the target holds such arrays. If not, the array stays NumPy.
+        rounds: Whether rounding to a float is allowed: it was asked for, or is the target's own.
+        risky: The dtypes of the sources whose values must be checked.
+    """
+
+    dtype: DType
+    wanted: DType
+    held: bool
+    rounds: bool
+    risky: tuple[DType, ...]
+
+    @property
+    def narrowed(self) -> bool:
+        return self.dtype != self.wanted
+
+
+class FieldSchema(NamedTuple):
+    """What follows for one field from its types alone.
+
+    Attributes:
+        rule: Its `Stack`, `Pad` or `Concat`.
+        filler: The pad value as a 0-d array, or `None` for zero.
+        given_axes: The axes on which samples may differ, as its rule or its leader's gives them.
+        axes: The same, counted from the front.
+        leader: The field whose size options hold for all that `like` joins to it, if any does.
+        added: For each key that its rule adds, what that holds and its cast.
+    """
+
+    site: Site
+    rule: Any
+    cast: Cast
+    filler: NDArray[Any] | None
+    given_axes: Any
+    axes: tuple[int, ...]
+    leader: Site | None
+    added: Mapping[str, Cast]
+
+
+class Schema(NamedTuple):
+    """What follows for a batch from its types alone.
+
+    Attributes:
+        target: The framework of the batch.
+        fields: One for each column.
+        row_mask: The cast of the row mask, if there is one.
+        answers: What the target said when asked about each dtype. That may depend on a mode.
+    """
+
+    target: Adapter
+    fields: tuple[FieldSchema, ...]
+    row_mask: Cast | None
+    answers: tuple[tuple[DType, DType | None], ...]
+
+
+class ArrayPlan(NamedTuple):
+    """One array to make: a field's values or an added key.
+
+    Attributes:
+        site: The field that it belongs to.
+    """
+
+    site: Site
+    shape: Shape
+    cast: Cast
+
+
+class FieldPlan(NamedTuple):
+    """All that the fill needs for one field.
+
+    Attributes:
+        slot: That of its values.
+        placement: Where each sample goes. The added keys follow from this too.
+    """
+
+    slot: Slot
+    schema: FieldSchema
+    placement: Placement
+
+
+class Plan(NamedTuple):
+    """All that will be allocated, and where each sample goes.
+
+    Attributes:
+        fields: One for each column.
+        arrays: Every array of the batch, masks and lengths too.
+        sample_count: The number of samples.
+        row_count: The number of rows, filler included.
+    """
+
+    schema: Schema
+    fields: tuple[FieldPlan, ...]
+    arrays: Mapping[Slot, ArrayPlan]
+    sample_count: int
+    row_count: int

@@ -1,0 +1,91 @@
+"""Working out a `Schema`: each field's dtype, pad value and axes, from its types alone."""
+
+from typing import Any
+
+from anybatch._columns.columns import Column, Columns
+from anybatch._dtypes.names import BOOL, INT64
+from anybatch._frameworks.adapter import Adapter
+from anybatch._kernel.python import MAX_RANK
+from anybatch._options.options import Options
+from anybatch._options.rules import Pad, as_tuple, free_axes, size_options
+from anybatch._options.sites import Site
+from anybatch._plan import errors
+from anybatch._plan.casts import choose_cast, choose_filler, table_cast
+from anybatch._plan.plan import FieldSchema, Schema
+
+
+def make_schema(columns: Columns, options: Options, target: Adapter) -> Schema:
+    """Return the schema of these columns. It holds for any others of the same types."""
+    linked = _linked_by_like(columns, options) if columns.links else {}
+    fields = []
+    for number, column in enumerate(columns.fields):
+        leader, axes = linked.get(number, (None, free_axes(column.rule)))
+        fields.append(_field_schema(column, leader, axes, options, target))
+    row_mask = table_cast(BOOL, options.dtypes, target) if options.row_mask else None
+    casts = [cast for field in fields for cast in (field.cast, *field.added.values())]
+    asked = {cast.wanted for cast in (*casts, row_mask) if cast}
+    answers = tuple((dtype, target.dtype_for(dtype)) for dtype in asked)
+    return Schema(target, tuple(fields), row_mask, answers)
+
+
+def _field_schema(
+    column: Column, leader: Site | None, given_axes: Any, options: Options, target: Adapter
+) -> FieldSchema:
+    site, rule = column.site, column.rule
+    cast = choose_cast(column, options.dtypes, target)
+    if column.rank > MAX_RANK:
+        raise errors.rank_too_high(column)
+    axes = _from_the_front(column, given_axes)
+    filler = None
+    if type(rule) is Pad:
+        sizing = leader or site
+        if len(axes) > 1 and sizing.rule.axes is None and size_options(sizing.rule):
+            raise errors.size_needs_axes(sizing, len(axes))
+        filler = choose_filler(column, cast, target)
+    added = {}
+    if rule is site.rule:
+        for what, _ in site.added:
+            added[what] = table_cast(BOOL if what == "mask" else INT64, options.dtypes, target)
+    return FieldSchema(site, rule, cast, filler, given_axes, axes, leader, added)
+
+
+def _linked_by_like(columns: Columns, options: Options) -> dict[int, tuple[Site, Any]]:
+    """Return the leader and the axes of each field that follows another, or that is followed."""
+    links = {link.path: link for link in columns.links}
+    linked: dict[int, tuple[Site, Any]] = {}
+    axis_counts: dict[str, int] = {}  # by leader
+    for number, follower in enumerate(columns.fields):
+        if type(follower.rule) is not Pad or follower.rule.like is None:
+            continue
+        leader = options.sites.leader(follower.rule.like)
+        link, shared_axes = links[leader.path], leader.rule.axes
+        members = {}  # the axes of each, by its number
+        if link.field is not None and (rank := columns.fields[link.field].rank):
+            members[link.field] = shared_axes
+            if shared_axes is None and follower.rank != rank:
+                shared_axes = tuple(range(rank))
+        elif not link.open:
+            raise errors.like_no_array(follower, leader)
+        elif shared_axes is None and size_options(leader.rule):
+            shared_axes = 0  # a size without axes is for a field of rank 1
+        own_axes = follower.rule.axes
+        members.setdefault(number, shared_axes if own_axes is None else own_axes)
+        for member, axes in members.items():
+            count = len(_from_the_front(columns.fields[member], axes))
+            if count != axis_counts.setdefault(leader.path, count):
+                column = columns.fields[member]
+                raise errors.like_other_axes(column, leader, count, axis_counts[leader.path])
+            linked[member] = leader, axes
+    return linked
+
+
+def _from_the_front(column: Column, given_axes: Any) -> tuple[int, ...]:
+    """Return axes as a rule gives them, counted from the front."""
+    if given_axes is None:
+        return tuple(range(column.rank))
+    axes = as_tuple(given_axes)
+    rank = column.with_axes(axes).rank if column.blank and axes else column.rank
+    counted = tuple(axis % rank for axis in axes if -rank <= axis < rank)
+    if len(set(counted)) < len(axes):
+        raise errors.unsuited_axes(column, given_axes)
+    return counted

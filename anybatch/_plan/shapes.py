@@ -1,0 +1,133 @@
+"""Planning each field's shape: which axes must agree, and how far the others are padded."""
+
+from dataclasses import replace
+from typing import Any
+
+from anybatch._columns.columns import Column, Columns, Nest
+from anybatch._dtypes.names import number_kind
+from anybatch._options.rules import Concat, Pad, as_tuple
+from anybatch._plan import errors
+from anybatch._plan.placement import Outline, Placement
+from anybatch._plan.plan import FieldSchema, Schema
+
+
+def place_fields(columns: Columns, schema: Schema) -> list[Placement]:
+    """Return where the samples of each field go."""
+    pairs = list(zip(columns.fields, schema.fields, strict=True))
+    if not columns.links:
+        return [_place(column, field, columns, {}) for column, field in pairs]
+    pairs = [(_with_its_axes(column, field), field) for column, field in pairs]
+    shared_sizes = _shared_sizes(pairs)
+    placements = [_place(column, field, columns, shared_sizes) for column, field in pairs]
+    by_path = {
+        link.path: placements[link.field] for link in columns.links if link.field is not None
+    }
+    for number, (column, field) in enumerate(pairs):
+        if type(field.rule) is Concat and field.rule.shift is not None:
+            other = by_path.get(field.rule.shift)
+            placements[number] = _shifted(column, field, placements[number], other)
+    return placements
+
+
+def _with_its_axes(column: Column, field: FieldSchema) -> Column:
+    """Give a column of empty lists the axes that it takes from its leader."""
+    if column.blank and field.leader and field.given_axes is not None:
+        return column.with_axes(as_tuple(field.given_axes))
+    return column
+
+
+def _shared_sizes(pairs: list[tuple[Column, FieldSchema]]) -> dict[str, list[int]]:
+    """Return, by leader, the largest size on each padded axis among the fields that are like it."""
+    shared: dict[str, list[int]] = {}
+    for column, field in pairs:
+        if field.leader:
+            sizes = [column.largest[axis] for axis in field.axes]
+            shared[field.leader.path] = list(map(max, sizes, shared.get(field.leader.path, sizes)))
+    return shared
+
+
+def _place(
+    column: Column, field: FieldSchema, columns: Columns, shared_sizes: dict[str, list[int]]
+) -> Placement:
+    if column.smallest != column.largest and len(field.axes) < len(column.largest):
+        _check_agreement(column, field)
+    if column.nested or column.masked:
+        _check_irregular(column, field, columns)
+    row_count = 1 if field.site.alone else columns.row_count
+    rows, outlines = column.holders.rows, _outlines(column) if column.nested else None
+    room = list(column.largest)  # of one row
+    if type(field.rule) is Concat:
+        (axis,) = field.axes
+        room[axis] = sum(column.shapes[:, axis].tolist())  # NumPy's sum could overflow
+        return Placement(tuple(room), column.shapes, row_count, rows, outlines, concat=axis)
+    if type(field.rule) is not Pad:
+        return Placement((row_count, *room), column.shapes, row_count, rows, outlines)
+
+    sizing: Pad = field.leader.rule if field.leader else field.rule
+    for number, axis in enumerate(field.axes):
+        needed = shared_sizes[field.leader.path][number] if field.leader else room[axis]
+        room[axis] = _padded_size(sizing, number, needed)
+        if room[axis] < column.largest[axis] and not sizing.truncate:
+            raise errors.too_long(column, field.leader or field.site, axis, room[axis])
+    if field.rule.mode != "constant" and 0 not in room and 0 in column.smallest:
+        raise errors.nothing_to_repeat(column)
+    shape = (row_count, *room)
+    return Placement(
+        shape, column.shapes, row_count, rows, outlines, field.axes, sizing.side, sizing.truncate
+    )
+
+
+def _padded_size(rule: Pad, number: int, needed: int) -> int:
+    """Return the size of the padded axis with this number, whose largest sample needs `needed`."""
+    size = needed
+    if rule.size is not None:
+        size = _for_axis(rule.size, number)
+    elif rule.multiple_of is not None:
+        size += -needed % _for_axis(rule.multiple_of, number)
+    elif rule.buckets is not None:
+        size = next((bucket for bucket in rule.buckets if bucket >= needed), rule.buckets[-1])
+    return size if rule.max_size is None else min(size, _for_axis(rule.max_size, number))
+
+
+def _for_axis(option: Any, number: int) -> int:
+    return option[number] if isinstance(option, tuple) else option
+
+
+def _shifted(
+    column: Column, field: FieldSchema, placement: Placement, other: Placement | None
+) -> Placement:
+    """Return a placement that adds each sample's offset in `other` to its values."""
+    if 0 in placement.shape:
+        return placement
+    if other is None or other.concat is None:
+        raise errors.shift_not_concatenated(column)
+    if number_kind(field.cast.dtype) not in ("i", "u"):
+        raise errors.shift_needs_integers(column, field.cast)
+    offsets = other.offsets().tolist()
+    return replace(placement, shifts=[offsets[row] for row in placement.each_row()])
+
+
+def _check_agreement(column: Column, field: FieldSchema) -> None:
+    """Fail if the samples differ on an axis that is neither padded nor concatenated."""
+    ragged = [axis for axis in range(column.rank) if column.smallest[axis] != column.largest[axis]]
+    if not set(ragged) <= set(field.axes):
+        raise errors.sizes_differ(column, field, ragged)
+
+
+def _check_irregular(column: Column, field: FieldSchema, columns: Columns) -> None:
+    """Admit lists that are ragged inside a sample, and masked cells, where they can be shown."""
+    pads_all_axes = type(field.rule) is Pad and len(field.axes) == column.rank
+    if column.ragged_inside() and not (pads_all_axes and field.rule.mode == "constant"):
+        raise errors.ragged_inside(column, field)
+    if column.masked and not (pads_all_axes and "mask" in field.added):
+        raise errors.masked_cells(column, field, columns.tree)
+
+
+def _outlines(column: Column) -> dict[int, Outline]:
+    """Return the outline of each source that is a list of arrays, by its place."""
+    sources = enumerate(column.sources)
+    return {place: _outline(source) for place, source in sources if type(source) is Nest}
+
+
+def _outline(source: Any) -> Outline:
+    return list(map(_outline, source)) if type(source) is Nest else tuple(source.shape)

@@ -1,0 +1,128 @@
+"""The base class of a collate function for one library."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property, lru_cache, partial
+from typing import Any
+
+from anybatch._batcher import Batcher, as_list
+from anybatch._errors import BatchError
+from anybatch._options.options import checked_rules, unknown_options
+from anybatch._options.rules import Rule
+from anybatch._options.sites import Sites
+from anybatch._preset.defaults import with_defaults
+from anybatch._preset.field import Field
+from anybatch._preset.wrapping import Wrapper
+from anybatch._trees.kinds import LIST, TUPLE, kind_of, kind_of_sequence
+from anybatch._trees.paths import TooDeep
+from anybatch._trees.walk import is_container, map_tree
+
+_MOST_BATCHERS = 32  # samples may bring new fields, and so new default rules, for ever
+
+_Defaults = tuple[tuple[str, Rule], ...]
+
+
+class Preset:
+    """A picklable, thread-safe collate function that knows one library's samples.
+
+    A subclass overrides any of `unwrap`, `default_rules` and `wrap`, which each call runs in this
+    order. The batching between the last two is a `Batcher`'s.
+
+    Args:
+        **options: The user's options, which are those of `Batcher`.
+
+    Attributes:
+        options: Those options. They must not change.
+
+    Raises:
+        BatchError: An option is invalid.
+    """
+
+    __module__ = "anybatch.extend"
+
+    def __init__(self, **options: Any) -> None:
+        if unknown := unknown_options(options):
+            raise BatchError(f"{unknown[0]} is not an option of Batcher")
+        self.options: dict[str, Any] = {**options, "rules": checked_rules(options.get("rules"))}
+        self._batcher_for(tuple(self.default_rules([]).items()))  # so that bad options fail now
+
+    def __call__(self, samples: Iterable[Any]) -> Any:
+        """Turn samples into one batch."""
+        unwrapped = self.unwrap(as_list(samples))
+        defaults = self.default_rules(unwrapped)
+        batcher = self._batcher_for(tuple(defaults.items()))
+        wraps = type(self).wrap is not Preset.wrap
+        wrapping = partial(Wrapper, self.wrap, self.rule_at, defaults) if wraps else None
+        return batcher._from_samples(unwrapped, wrapping)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {k: v for k, v in vars(self).items() if k not in ("_sites", "_batcher_for")}
+
+    def unwrap(self, samples: list[Any]) -> list[Any]:
+        """Return the samples as they are to be batched. Leave the given ones unchanged."""
+        return samples
+
+    def default_rules(self, samples: list[Any]) -> Mapping[str, Rule]:
+        """Return rules by path for these unwrapped samples. A path needn't be in them.
+
+        A user's rule whose pattern matches the path wins. One of the same class, there or above,
+        keeps the arguments that the user gave and takes the others from the default. This is also
+        called once with no samples, when the preset is built.
+        """
+        return {}
+
+    def wrap(self, field: Field, batched: Any) -> Any:
+        """Return what the batch holds for a field, given what the `Batcher` made of it.
+
+        This gets each batched array and each per-sample list, and then the container around them.
+        It doesn't get added keys or the results of functions.
+        """
+        return batched
+
+    def rule_at(self, path: str) -> Rule | None:
+        """Return the user's rule that holds at a path, or `None` if no pattern reaches it."""
+        site = self._sites.at(path)
+        return site.rule if site.explicit else None
+
+    def fields(self, samples: list[Any]) -> list[Field]:
+        """Return the fields of some samples that are no containers, to choose default rules by.
+
+        Those that the user's rules keep, drop or give to a function are left out.
+        """
+        values: dict[str, list[Any]] = defaultdict(lambda: [None] * len(samples))
+
+        def note(row: int, path: str, node: Any) -> Any:
+            is_field = not is_container(node) or self._is_one_field(path, node)
+            if is_field and node is not None and not self._sites.at(path).whole:
+                values[path][row] = node
+            return node
+
+        for row, sample in enumerate(samples):
+            map_tree(partial(note, row), sample, is_leaf=self._is_one_field)
+        return [Field(path=p, values=own, rule=self.rule_at(p)) for p, own in values.items()]
+
+    def _is_one_field(self, path: str, container: Any) -> bool:
+        """Tell whether a `Batcher` would take a container whole, or as one array."""
+        site = self._sites.at(path)
+        if site.whole or kind_of(container) not in (LIST, TUPLE):
+            return site.whole
+        try:
+            return kind_of_sequence(container, site.depth, site.matched) not in (LIST, TUPLE)
+        except TooDeep:
+            return True  # the Batcher reports it
+
+    @cached_property
+    def _sites(self) -> Sites:
+        """The sites under the user's rules alone."""
+        return Sites(self.options["rules"], {}, pad=False)
+
+    @cached_property
+    def _batcher_for(self) -> Callable[[_Defaults], Batcher]:
+        options, sites = self.options, self._sites
+
+        @lru_cache(_MOST_BATCHERS)
+        def batcher_for(defaults: _Defaults) -> Batcher:
+            rules: Any = with_defaults(options["rules"], sites, dict(defaults))
+            return Batcher(**options | {"rules": rules})
+
+        return batcher_for

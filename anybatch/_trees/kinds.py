@@ -1,0 +1,137 @@
+"""What kind of value something is. The constants read well in messages."""
+
+from collections.abc import Mapping
+from enum import Enum
+from functools import lru_cache
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+
+from anybatch._frameworks.lookup import owner_of
+from anybatch._kernel import kernel
+from anybatch._trees.containers import is_record, on_register
+from anybatch._trees.paths import MAX_DEPTH, TooDeep
+
+GAP = "absent"
+NONE = "None"
+KEPT = "object"
+NUMBER = "number"  # Python's
+SCALAR = "scalar"  # NumPy's
+ARRAY = "array"
+MAPPING = "mapping"
+TUPLE = "tuple"
+RECORD = "record"
+LIST = "list"
+EMPTY = "empty list"
+UNKNOWN = "unknown"  # only an instance can tell
+
+NUMBERS = frozenset({NUMBER, SCALAR})
+NUMERIC = NUMBERS | {ARRAY}
+CONTAINERS = frozenset({MAPPING, TUPLE, RECORD, LIST})
+
+
+class _Absent:
+    """Stands in a column for a key that a sample lacks."""
+
+
+ABSENT = _Absent()
+
+
+class Rows(list[Any]):
+    """A list of arrays that is itself one array, as in a table's nested column."""
+
+
+@lru_cache(maxsize=4096)
+def kind_of_type(cls: type) -> str:
+    """Return the kind of a class's instances, or `UNKNOWN`."""
+    if cls is _Absent:
+        return GAP
+    if cls is type(None):
+        return NONE
+    if issubclass(cls, str | bytes | PurePath | Enum | type):
+        return KEPT
+    if issubclass(cls, np.generic):
+        return SCALAR
+    if issubclass(cls, int | float | complex):
+        return NUMBER
+    if is_record(cls):
+        return RECORD
+    for base, kind in ((Mapping, MAPPING), (tuple, TUPLE), (Rows, ARRAY), (list, LIST)):
+        if issubclass(cls, base):
+            return kind
+    protocols = ("__array__", "__array_interface__", "__array_namespace__", "__dlpack__")
+    return ARRAY if any(hasattr(cls, name) for name in protocols) else UNKNOWN
+
+
+def kind_of(value: Any) -> str:
+    """Return the kind of a value."""
+    cls: type = type(value)
+    kind = kind_of_type(cls)
+    if kind is not UNKNOWN:
+        return kind
+    if "__array_interface__" in getattr(value, "__dict__", ()) or owner_of(value):
+        return ARRAY
+    try:
+        memoryview(value).release()
+    except (TypeError, ValueError):
+        return KEPT
+    return ARRAY
+
+
+@lru_cache(maxsize=4096)
+def sole_kind(types: tuple[type, ...]) -> str:
+    """Return the kind that all these types share, counting numbers among arrays as arrays."""
+    kinds = set(map(kind_of_type, types))
+    if len(kinds) == 1:
+        return kinds.pop()
+    return ARRAY if kinds <= NUMERIC else UNKNOWN
+
+
+def item_kinds(items: Any) -> set[str]:
+    """Return the kinds of a sequence's direct items."""
+    kinds = set(map(kind_of_type, kernel.types(list(items))))
+    return set(map(kind_of, items)) if UNKNOWN in kinds else kinds
+
+
+def leaf_kinds(items: Any, depth: int) -> set[str]:
+    """Return the kinds reached through nested lists and tuples, until one is not numeric."""
+    if depth >= MAX_DEPTH:
+        raise TooDeep
+    direct = item_kinds(items)
+    kinds = direct - {LIST, TUPLE}
+    if kinds != direct:
+        for item in items:
+            if not kinds <= NUMERIC:
+                break
+            if kind_of(item) in (LIST, TUPLE):
+                kinds |= leaf_kinds(item, depth + 1)
+    return kinds
+
+
+def kind_of_sequence(items: Any, depth: int, matched: bool = False) -> str:
+    """Tell whether a list or tuple is one array, a container, empty or kept.
+
+    Args:
+        items: The list or tuple.
+        depth: How far below the whole sample it lies.
+        matched: Whether a rule's pattern matches its very path.
+    """
+    is_sample = depth == 0
+    wants_array = matched and not is_sample
+    if isinstance(items, tuple):
+        return ARRAY if wants_array and leaf_kinds(items, depth) <= NUMBERS else TUPLE
+    leaves = leaf_kinds(items, depth)
+    if not leaves:
+        return EMPTY
+    if wants_array and leaves <= NUMERIC:
+        return ARRAY
+    direct = item_kinds(items)
+    # A sample such as [[5, 6], 1] is an input and its label, not one ragged array.
+    numbers_beside_lists = bool(direct & NUMBERS and direct - NUMBERS)
+    if leaves <= NUMBERS and not (is_sample and numbers_beside_lists):
+        return ARRAY
+    return LIST if is_sample or ARRAY in direct else KEPT
+
+
+on_register += [kind_of_type.cache_clear, sole_kind.cache_clear]

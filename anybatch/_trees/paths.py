@@ -1,0 +1,81 @@
+"""Paths, the patterns that match them, and how deep they may go."""
+
+import re
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from difflib import get_close_matches
+from typing import Generic, TypeVar
+
+from anybatch._errors import BatchError, StructureError, fault, shorten
+
+T = TypeVar("T")
+
+MAX_DEPTH = 64
+TOO_DEEP = f"contains itself or nests deeper than {MAX_DEPTH}"
+
+
+class TooDeep(Exception):
+    """A walk went past `MAX_DEPTH`. Whoever knows the field and the sample raises `too_deep`."""
+
+
+def too_deep(path: str, samples: Sequence[int] = ()) -> BatchError:
+    """Return the error for a value that contains itself or nests too deeply."""
+    return fault(StructureError, path, TOO_DEEP, groups={"in": samples} if samples else None)
+
+
+class Patterns(Generic[T]):
+    """Values by path pattern. One without wildcards wins, then the first written.
+
+    Attributes:
+        exact: The values of the patterns without wildcards.
+    """
+
+    def __init__(self, option: str, values: Mapping[str, T]) -> None:
+        self.exact: dict[str, T] = {}
+        self._wild: list[tuple[re.Pattern[str], T]] = []
+        for pattern, value in values.items():
+            if not isinstance(pattern, str):
+                raise BatchError(f"{option} takes paths as text, such as '0', not {pattern!r}")
+            if "*" in pattern:
+                self._wild.append((_compile(option, pattern), value))
+            else:
+                self.exact[pattern] = value
+
+    def get(self, path: str) -> T | None:
+        """Return the value of the pattern that matches this very path, if any does."""
+        if path in self.exact:
+            return self.exact[path]
+        dotted = f".{path}" if path else ""
+        return next((value for regex, value in self._wild if regex.fullmatch(dotted)), None)
+
+
+def child_path(path: str, key: Hashable) -> str:
+    """Return the path of a container's child."""
+    return f"{path}.{key}" if path else str(key)
+
+
+def prefixes(path: str) -> list[str]:
+    """Return a path and those above it, short of the root."""
+    steps = path.split(".")
+    return [".".join(steps[: count + 1]) for count in range(len(steps))]
+
+
+def nearest(path: str, paths: Iterable[str]) -> str:
+    """Return a sentence with the closest of `paths`."""
+    found = get_close_matches(path, sorted(set(paths) - {""}), n=1, cutoff=0)
+    return f"The nearest path is '{shorten(found[0])}'." if found else "There is no other path."
+
+
+def _compile(option: str, pattern: str) -> re.Pattern[str]:
+    """Return an expression that matches paths with a dot before each step."""
+    steps = pattern.split(".")
+    while steps and steps[-1] == "**":  # what holds at a path holds below it anyway
+        steps.pop()
+    parts = []
+    for step in steps:
+        if step == "**":
+            parts.append(r"(?:\..*)?")
+        elif "**" in step:
+            raise BatchError(f"{option}: in the pattern {pattern!r}, ** must be a whole step")
+        else:
+            parts.append(r"\." + "[^.]*".join(map(re.escape, step.split("*"))))
+    return re.compile("".join(parts), re.DOTALL)

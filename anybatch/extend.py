@@ -1,0 +1,9 @@
+"""What a preset for another library builds on. Nobody who only batches needs these."""
+
+from anybatch._errors import error
+from anybatch._options.rules import given
+from anybatch._preset.field import Field
+from anybatch._preset.preset import Preset
+from anybatch._trees.walk import map_tree
+
+__all__ = ["Field", "Preset", "error", "given", "map_tree"]
