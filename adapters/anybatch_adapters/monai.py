@@ -1,9 +1,8 @@
 """Batches of `MetaTensor`s that MONAI can index, decollate and invert."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
-from functools import cache
-from numbers import Number
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -12,13 +11,15 @@ from monai.data import MetaTensor, decollate_batch
 from monai.transforms import PadListDataCollate
 from monai.utils import MetaKeys, TraceKeys, TraceStatusKeys
 
-from anybatch import Batcher, BatchError, Drop, Keep, Layout, Pad, Stack
-from anybatch_adapters._presets import endless, joined, parts_of, rule_at, torch_options
+from anybatch import Batcher, BatchError, Keep, Pad, Stack
+from anybatch.extend import Field, Preset, error, given
+from anybatch_adapters._presets import refuse_truncation, torch_options
 
 __all__ = ["batcher"]
 
-_ARRAYS = (torch.Tensor, np.ndarray)
-_METADATA = Batcher(to="torch", rules={"irregular": Keep(convert=True), "operations": Keep()})
+_STACKED = Batcher(to="torch")
+_CONVERTED = Batcher(to="torch", rules={"0": Keep(convert=True)})
+_COPIED = Batcher(rules={"0": Keep()})
 
 
 def batcher(**options: Any) -> Callable[[Iterable[Any]], Any]:
@@ -40,150 +41,84 @@ def batcher(**options: Any) -> Callable[[Iterable[Any]], Any]:
     rules = options["rules"]
     if not any("_meta_dict." in pattern for pattern in rules):
         rules.setdefault("**.*_meta_dict", _batch_meta_dicts)
-    return _Collate({**options, "return_layout": True})
+    if options.get("pad"):
+        options["rules"] = {pattern: _without_right_side(rule) for pattern, rule in rules.items()}
+    return _Collate(**options)
 
 
-@dataclass
-class _Field:
-    """One path: its value in each row or `None`, and the user's rule that holds there."""
+# BatchInverseTransform undoes the padding only for a collate function of MONAI's base class.
+class _Collate(Preset, PadListDataCollate):  # type: ignore[misc]
+    def __init__(self, **options: Any) -> None:
+        PadListDataCollate.__init__(self)
+        Preset.__init__(self, **options)
 
-    path: str
-    values: list[Any]
-    rule: Any
-    children: dict[Hashable, "_Field"]
+    def __reduce__(self) -> Any:
+        return partial(batcher, **self.options), ()
 
-    @property
-    def has_meta(self) -> bool:
-        return any(isinstance(value, MetaTensor) for value in self.values)
+    def __setstate__(self, format_1: dict[str, Any]) -> None:
+        _Collate.__init__(self, **format_1["options"] | {"return_layout": False})
 
-    @property
-    def is_image(self) -> bool:
-        """Whether its type alone says that it has channels and spatial axes."""
-        rank = next((value.ndim for value in self.values if isinstance(value, _ARRAYS)), 0)
-        return rank >= (2 if self.has_meta else 3)
+    def unwrap(self, samples: list[Any]) -> list[Any]:
+        """Give each crop a row of its own."""
+        return [row for sample in samples for row in (sample if type(sample) is list else [sample])]
 
-    def leaves(self) -> Iterator["_Field"]:
-        """Yield the fields from here down that may be stacked or padded."""
-        if not self.children and isinstance(self.rule, Stack | Pad | None):
-            yield self
-        for child in self.children.values():
-            yield from child.leaves()
+    def default_rules(self, samples: list[Any]) -> dict[str, Pad]:
+        """Under `pad=True`, centre the images and all that lies on their grids."""
+        rules, likes = {}, {}
+        fields = self.fields(samples) if self.options.get("pad") else []
+        for field, rank, spatial_rank in _spatial_fields(fields):
+            own, spatial = field.rule or Pad(), tuple(range(rank - spatial_rank, rank))
+            if isinstance(own, Pad) and _pads_space(field.path, own, spatial):
+                rules[field.path], likes[field.path] = Pad(axes=spatial, side="center"), own.like
+        return {path: rule for path, rule in rules.items() if likes[path] in (None, *rules)}
 
-
-# BatchInverseTransform undoes the padding only for a collate function of this base class.
-class _Collate(PadListDataCollate):  # type: ignore[misc]
-    def __init__(self, options: dict[str, Any]) -> None:
-        super().__init__()
-        self.options = options
-        self.latest: tuple[dict[str, Pad], Batcher] = {}, Batcher(**options)
-        pads = [rule for rule in options["rules"].values() if isinstance(rule, Pad)]
-        self.may_nudge = all(rule.mode == "constant" and not rule.mask for rule in pads)
-
-    def __call__(self, batch: Iterable[Any]) -> Any:
-        if isinstance(batch, Mapping):
-            raise BatchError("samples must be a list of samples, not a mapping")
-        rows = [row for sample in batch for row in (sample if type(sample) is list else [sample])]
-        root = self._survey("", [row for row in rows if row is not None], None, ())
-        centred = _centring_rules(root) if self.options.get("pad") else {}
-        known, core = self.latest
-        if centred != known:
-            core = Batcher(**{**self.options, "rules": {**self.options["rules"], **centred}})
-            self.latest = centred, core
-        made, layout = core(rows)
-        return self._finish(root, made, layout, centred)
-
-    def _survey(
-        self, path: str, values: list[Any], inherited: Any, above: tuple[list[Any], ...]
-    ) -> _Field:
-        own = rule_at(path, self.options["rules"])
-        field = _Field(path, values, own or inherited, {})
-        one_array = own and path and any(isinstance(value, list) for value in values)
-        if not (one_array or callable(own) or isinstance(own, Keep | Drop)):
-            parts = [_parts(value, whole_sample=not path) for value in values]
-            rows = zip(parts, values, *above, strict=True)
-            if any(part and endless(value, tuple(outer)) for part, value, *outer in rows):
-                return field
-            for key in {key: None for part in parts for key in part}:
-                column, below = [part.get(key) for part in parts], joined(path, key)
-                field.children[key] = self._survey(below, column, field.rule, (*above, values))
-        return field
-
-    def _finish(self, field: _Field, made: Any, layout: Layout, centred: Mapping[str, Pad]) -> Any:
-        """Turn what the core made of a field into what MONAI expects."""
-        if made is None or callable(field.rule):
-            return made
-        if isinstance(made, torch.Tensor):
-            in_centre = field.path in centred
-            # Only a MetaTensor can record its padding, so an image is one even if it needed none.
-            record = field.has_meta or (in_centre and field.is_image)
-            return _finish_tensor(field, made, layout, in_centre and self.may_nudge, record)
-        if isinstance(made, np.ndarray):  # of strings or dates
-            return made if made.ndim < 2 else _PerSample(made)
-        if type(made) is list:
-            by_position = not field.path or any(isinstance(item, _ARRAYS) for item in made)
-            if not (by_position and field.children):
-                return _per_sample(made)
-        children = field.children or {0: field}  # a bare sample, before its added keys
-        if type(made) in (list, tuple):
-            stayed = (child for child in children.values() if not isinstance(child.rule, Drop))
-            children = dict(enumerate(stayed))
-        parts = {
-            key: self._finish(children[key], part, layout, centred) if key in children else part
-            for key, part in _parts(made, whole_sample=True).items()
-        }
-        return _with_parts(made, parts)
+    def wrap(self, field: Field, batched: Any) -> Any:
+        if isinstance(batched, np.ndarray):  # of strings or dates
+            return batched if batched.ndim < 2 else _PerSample(batched)
+        if type(batched) is list and not field.children:
+            return _per_sample(batched)
+        if field.margins is None:
+            return batched
+        margins, centred = field.margins, field.default is not None
+        # Only a MetaTensor can record its padding, so an image is one even if it needed none.
+        is_image = _has_metadata(field) or (centred and _is_image(field))
+        if is_image:
+            refuse_truncation(field.path, margins)
+        pads = [rule for rule in self.options["rules"].values() if isinstance(rule, Pad)]
+        if centred and all(rule.mode == "constant" and not rule.mask for rule in pads):
+            margins = _nudge(batched, margins)
+        return _with_metadata(field, batched, margins) if is_image else batched
 
 
-def _parts(value: Any, whole_sample: bool) -> Mapping[Any, Any]:
-    """Return the fields of a container that is batched field by field."""
-    crops = isinstance(value, list) and any(isinstance(item, _ARRAYS) for item in value)
-    return parts_of(value, lists=whole_sample or crops)
+def _has_metadata(field: Field) -> bool:
+    return any(isinstance(value, MetaTensor) for value in field.values)
 
 
-def _with_parts(container: Any, parts: dict[Any, Any]) -> Any:
-    if isinstance(container, list | tuple):
-        return getattr(container, "_make", type(container))(parts.values())
-    if isinstance(container, dict):
-        container.update(parts)
-    else:
-        for name, part in parts.items():
-            object.__setattr__(container, name, part)
-    return container
+def _is_image(field: Field) -> bool:
+    """Tell whether a field's type alone says that it has channels and spatial axes."""
+    ranks = (value.ndim for value in field.values if isinstance(value, torch.Tensor | np.ndarray))
+    return next(ranks, 0) >= (2 if _has_metadata(field) else 3)
 
 
 # Padding
 
 
-def _centring_rules(root: _Field) -> dict[str, Pad]:
-    """Return the rules for `pad=True`. The user's are centred too, so that images stay aligned."""
-    rules = {}
-    for field, rank, spatial in _spatial_fields(root):
-        rule = field.rule or Pad()
-        if not isinstance(rule, Pad):
-            continue
-        channels = set(range(rank - spatial))
-        axes = tuple(range(rank - spatial, rank)) if rule.axes is None else rule.axes
-        padded = {axis % rank for axis in ([axes] if isinstance(axes, int) else axes)}
-        if padded <= channels:
-            continue
-        if padded & channels or rule.side == "left":
-            raise BatchError(
-                f"'{field.path}' under {rule!r} would not line up with the images that pad=True "
-                "centres. Leave pad=True out, and give each image a Pad rule",
-                path=field.path,
-            )
-        rules[field.path] = rule if rule.like else replace(rule, axes=axes, side="center")
-    return {path: rule for path, rule in rules.items() if rule.like is None or rule.like in rules}
+def _without_right_side(rule: Any) -> Any:
+    """Let `side="right"` count as no choice, so that such a rule on an image is centred too."""
+    if isinstance(rule, Pad) and rule.side == "right":
+        return Pad(**{name: value for name, value in given(rule).items() if name != "side"})
+    return rule
 
 
-def _spatial_fields(root: _Field) -> Iterator[tuple[_Field, int, int]]:
+def _spatial_fields(fields: list[Field]) -> Iterator[tuple[Field, int, int]]:
     """Yield the images and the arrays on their grids, with their rank and their spatial rank."""
-    leaves = [(field, list(map(_shape, field.values))) for field in root.leaves()]
-    grids = [[shape[1:] for shape in shapes] for field, shapes in leaves if field.is_image]
-    for field, shapes in leaves:
+    fields = [field for field in fields if isinstance(field.rule, Stack | Pad | None)]
+    grids = [[shape[1:] for shape in field.shapes] for field in fields if _is_image(field)]
+    for field in fields:
         # An image is on its own grid. A mask without channels may also be on a larger one.
-        if spatial := max((_shared_axes(shapes, grid) for grid in grids), default=0):
-            yield field, max(map(len, shapes)), spatial
+        shapes = field.shapes
+        if spatial_rank := max((_shared_axes(shapes, grid) for grid in grids), default=0):
+            yield field, max(map(len, shapes)), spatial_rank
 
 
 def _shared_axes(shapes: list[tuple[int, ...]], grid: list[tuple[int, ...]]) -> int:
@@ -194,33 +129,27 @@ def _shared_axes(shapes: list[tuple[int, ...]], grid: list[tuple[int, ...]]) -> 
     return 0
 
 
-def _shape(value: Any) -> tuple[int, ...]:
-    """Return the shape of an array or a list of numbers, and `()` for all else."""
-    outer: tuple[Any, ...] = ()
-    while isinstance(value, list) and value and not endless(value, outer):
-        value, outer = value[0], (*outer, value)
-    if outer:
-        return tuple(map(len, outer)) if isinstance(value, Number) else ()
-    return tuple(getattr(value, "shape", ())) if hasattr(value, "__array__") else ()
+def _pads_space(path: str, rule: Pad, spatial: tuple[int, ...]) -> bool:
+    """Tell whether a rule pads spatial axes, and fail if it can't be centred then."""
+    axes = np.ravel(spatial if rule.axes is None else rule.axes) % (spatial[-1] + 1)
+    is_spatial = np.isin(axes, spatial)
+    if is_spatial.any() and (rule.side == "left" or not is_spatial.all()):
+        problem = f"under {rule!r} would not line up with the images that pad=True centres"
+        advice = "Leave pad=True out, and give each image a Pad rule."
+        raise error(BatchError, path, problem, advice=advice)
+    return bool(is_spatial.any())
 
 
-def _finish_tensor(
-    field: _Field, tensor: torch.Tensor, layout: Layout, nudge: bool, record: bool
-) -> Any:
-    if not (nudge or record) or not isinstance(field.rule, Stack | Pad | None):
-        return tensor
-    room = np.array(tensor.shape[1:], np.int64)
-    sizes = np.array([_shape(value) or room for value in field.values], np.int64)
-    starts = np.zeros_like(sizes)
-    if (sizes != room).any():
-        starts[:] = layout.starts(field.path).tolist()
-    if nudge:
-        # MONAI crops from room // 2 - size // 2: one further than "center" for odd in even sizes.
-        steps = (sizes % 2 > room % 2) & (sizes < room)
-        for row, count in enumerate((steps @ tensor.stride()[1:]).tolist()):
-            _roll(tensor[row], count)
-        starts += steps
-    return _with_metadata(field, tensor, sizes, starts) if record else tensor
+def _nudge(tensor: torch.Tensor, margins: Any) -> Any:
+    """Move each row to where MONAI crops it from, in place, and return the new margins.
+
+    That is `room // 2 - size // 2`: one further than "center" for an odd size in an even one.
+    """
+    padding, room = margins.sum(axis=-1), np.array(tensor.shape[1:])
+    steps = (padding > 0) & (padding % 2 == 1) & (room % 2 == 0)
+    for row, count in enumerate((steps @ tensor.stride()[1:]).tolist()):
+        _roll(tensor[row], count)
+    return margins + steps[..., None] * [1, -1]
 
 
 def _roll(row: torch.Tensor, count: int) -> None:
@@ -234,9 +163,9 @@ def _roll(row: torch.Tensor, count: int) -> None:
         row.copy_(row.roll(count))
 
 
-def _padding_record(size: Any, start: Any, room: Any) -> dict[str, Any]:
+def _padding_record(margins: Any, room: Any) -> dict[str, Any]:
     """Return the history entry that `PadListDataCollate.inverse` undoes by a centre crop."""
-    margins = tuple(zip(start.tolist(), (room - size - start).tolist(), strict=True))
+    size, padded = room - margins.sum(axis=-1), tuple(map(tuple, margins.tolist()))
     record = {
         TraceKeys.CLASS_NAME: PadListDataCollate.__name__,
         TraceKeys.ID: id(_Collate),
@@ -244,11 +173,11 @@ def _padding_record(size: Any, start: Any, room: Any) -> dict[str, Any]:
         TraceKeys.DO_TRANSFORM: True,
         TraceKeys.ORIG_SIZE: tuple(size[1:].tolist()),
         TraceKeys.LAZY: False,
-        TraceKeys.EXTRA_INFO: {"padded": margins},
+        TraceKeys.EXTRA_INFO: {"padded": padded},
     }
-    if size[0] != room[0] or (start != room // 2 - size // 2).any():
+    if size[0] != room[0] or (margins[:, 0] != room // 2 - size // 2).any():
         # The crop would be wrong. Under this status `Compose.inverse` refuses, giving the reason.
-        reason = f"anybatch padded this image by {margins}, which a centre crop doesn't undo."
+        reason = f"anybatch padded this image by {padded}, which a centre crop doesn't undo."
         record[TraceKeys.CLASS_NAME] = "anybatch.Pad"
         record[TraceKeys.STATUSES] = {TraceStatusKeys.PENDING_DURING_APPLY: [reason]}
     return record
@@ -265,86 +194,58 @@ def _translated(affine: Any, start: Any) -> Any:
 # Metadata
 
 
-def _with_metadata(field: _Field, tensor: torch.Tensor, sizes: Any, starts: Any) -> Any:
-    room = np.array(tensor.shape[1:], np.int64)
+def _with_metadata(field: Field, tensor: torch.Tensor, margins: Any) -> Any:
+    """Return a batched image as a `MetaTensor`, with its padding in its affines and histories."""
     images = [v if isinstance(v, MetaTensor) else MetaTensor([]) for v in field.values]
-    _refuse(field, (sizes > room).any(axis=1), "would be truncated. Crop it with a transform")
-    pending = [image.has_pending_operations for image in images]
-    _refuse(field, pending, "has pending lazy operations. Run lazy transforms in a Compose")
+    if pending := [row for row, image in enumerate(images) if image.has_pending_operations]:
+        problem = f"in sample {pending[0]} has pending lazy operations"
+        advice = "Run lazy transforms in a Compose."
+        raise error(BatchError, field.path, problem, samples=pending, advice=advice)
     metas = [image.meta for image in images]
     histories = [image.applied_operations for image in images]
-    if (sizes != room).any():
+    if margins.any():
+        room = np.array(tensor.shape[1:])
         for row, image in enumerate(images):
-            histories[row] = [*histories[row], _padding_record(sizes[row], starts[row], room)]
-            metas[row] = {**metas[row], MetaKeys.AFFINE: _translated(image.affine, starts[row, 1:])}
-    meta, histories = _batch_metadata(field.path, metas, histories)
+            affine = _translated(image.affine, margins[row, 1:, 0])
+            metas[row] = {**metas[row], MetaKeys.AFFINE: affine}
+            histories[row] = [*histories[row], _padding_record(margins[row], room)]
     cls = MetaTensor if type(tensor) is torch.Tensor else _stand_in_class(type(tensor))
     batch = cls(tensor)
-    batch.meta, batch.applied_operations, batch.is_batch = meta, histories, True
+    batch.meta = _batch_meta_dicts(metas, field.path)
+    batch.applied_operations = _kept(histories, _COPIED, field.path)
+    batch.is_batch = True
     ranks = [value.spatial_ndim for value in field.values if isinstance(value, MetaTensor)]
     batch.spatial_ndim = min(*(ranks or [tensor.ndim - 2, 3]), max(tensor.ndim - 1, 1))
     return batch
 
 
-def _refuse(field: _Field, at_fault: Any, problem: str) -> None:
-    if rows := np.flatnonzero(at_fault).tolist():
-        message = f"'{field.path}' in sample {rows[0]} {problem}"
-        raise BatchError(message, path=field.path, samples=rows)
+def _batch_meta_dicts(metas: list[Any], path: str = "") -> Any:
+    """Batch the metadata of each row, entry by entry."""
+    metas = [meta or {} for meta in metas]
+    keys = {key: None for meta in metas for key in meta}
+    entries = {key: _batch_entry([meta.get(key) for meta in metas], path) for key in keys}
+    absent = [[key for key in keys if key not in meta] for meta in metas]
+    return _PartialMeta(entries, absent) if any(absent) else entries
 
 
-def _batch_meta_dicts(metas: list[Any]) -> Any:
-    return _batch_metadata(None, [meta or {} for meta in metas], [None] * len(metas))[0]
+def _batch_entry(values: list[Any], path: str) -> Any:
+    """Stack an entry that has one form in all rows, and keep any other per sample."""
+    shapes = set(map(_numeric_shape, values))
+    if len(shapes) == 1 and None not in shapes:
+        with suppress(BatchError):  # no one dtype holds them all
+            return _STACKED(values)
+    return _per_sample(_kept(values, _CONVERTED, path))
 
 
-def _batch_metadata(
-    path: str | None, metas: list[Any], histories: list[Any]
-) -> tuple[Any, list[Any]]:
-    """Stack the entries that have one form in all rows, and keep the others per sample."""
-    columns = {key: [meta.get(key) for meta in metas] for key in {k: 0 for m in metas for k in m}}
-    irregular = [key for key, column in columns.items() if not _stacks(column)]
+def _kept(values: list[Any], keeper: Batcher, path: str) -> list[Any]:
+    """Return copies of each row's metadata entry or history."""
     try:
-        made = _METADATA(_metadata_rows(metas, histories, irregular))
-    except BatchError:  # rare, so only now is each entry tried alone
-        irregular += [key for key in columns if key not in irregular and not _joins(columns[key])]
-        try:
-            made = _METADATA(_metadata_rows(metas, histories, irregular))
-        except BatchError as error:  # its path and its fixes are not the user's
-            problem = str(error).partition("\n")[0].removeprefix(f"'{error.path}' ")
-            owner = "" if path is None else f" of '{path}'"
-            where = f" in sample {error.samples[0]}" if error.samples else ""
-            message = f"a metadata or history entry{owner}{where} {problem}\nRemove that entry."
-            raise type(error)(message, path=path or "", samples=error.samples) from None
-    kept = map(_per_sample, zip(*made["irregular"], strict=True))
-    entries = made["regular"] | dict(zip(irregular, kept, strict=True))
-    batched = {key: entries[key] for key in columns}
-    absent = [[key for key in irregular if key not in meta] for meta in metas]
-    return _PartialMeta(batched, absent) if any(absent) else batched, made["operations"]
-
-
-def _metadata_rows(metas: list[Any], histories: list[Any], irregular: list[Any]) -> list[Any]:
-    regular = [key for key in metas[0] if key not in irregular]
-    return [
-        {
-            "regular": {key: meta[key] for key in regular},
-            "irregular": [meta.get(key) for key in irregular],
-            "operations": history,
-        }
-        for meta, history in zip(metas, histories, strict=True)
-    ]
-
-
-def _joins(column: list[Any]) -> bool:
-    """Tell whether one dtype holds all these values."""
-    try:
-        Batcher(to="torch")(column)
-    except BatchError:
-        return False
-    return True
-
-
-def _stacks(column: list[Any]) -> bool:
-    shapes = set(map(_numeric_shape, column))
-    return len(shapes) == 1 and None not in shapes
+        return keeper([(value,) for value in values])[0]
+    except BatchError as failure:  # its path and its fixes are not the user's
+        owner = f" of '{path}'" if path else ""
+        where = f" in sample {failure.samples[0]}" if failure.samples else ""
+        message = f"a metadata or history entry{owner}{where} {failure.problem}\nRemove that entry."
+        raise type(failure)(message, path=path, samples=failure.samples) from None
 
 
 def _numeric_shape(value: Any) -> tuple[int, ...] | None:

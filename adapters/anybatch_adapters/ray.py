@@ -1,6 +1,6 @@
 """A collate function for Ray Data."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from ray.data.collate_fn import ArrowBatchCollateFn
 
 from anybatch import Adapter, Batcher, BatchError, Concat, StructureError
-from anybatch_adapters._presets import check_options
+from anybatch.extend import Preset, error, map_tree
 
 __all__ = ["batcher"]
 
@@ -38,12 +38,7 @@ class _Collator(ArrowBatchCollateFn):  # type: ignore[misc]
         self._batcher = Batcher(**options)
 
     def __call__(self, batch: Any) -> dict[str, Any]:
-        flat: dict[str, Any] = {}
-        for path, value in _leaves(self._batcher.columns(batch), ()):
-            if path in flat:
-                problem = "is the path of two fields. Rename one of them"
-                raise StructureError(f"{path!r} {problem}", path=path)
-            flat[path] = value
+        flat = _flattened(self._batcher.columns(batch))
         if self._to != "numpy":
             self._check_arrays(flat)
         return flat
@@ -55,14 +50,12 @@ class _Collator(ArrowBatchCollateFn):  # type: ignore[misc]
         if not others or (isinstance(self._to, Adapter) and len(others) < len(flat)):
             return
         path = others[0]
-        problem = "is null in this whole batch" if flat[path] is None else "is no numeric array"
-        lines = [
-            f"{path!r} {problem}, and Ray sends only batches of such arrays to a device",
-            f'  rules={{"{path}": Drop()}}   leave it out',
-        ]
+        what = "is null in this whole batch" if flat[path] is None else "is no numeric array"
+        problem = f"{what}, and Ray sends only batches of such arrays to a device"
+        fixes = [f'  rules={{"{path}": Drop()}}   leave it out']
         if self._to == "torch" and len(others) < len(flat):
-            lines.append("  to=TorchAdapter(device)   keep it, and let anybatch place the tensors")
-        raise StructureError("\n".join(lines), path=path)
+            fixes.append("  to=TorchAdapter(device)   keep it, and let anybatch place the tensors")
+        raise error(StructureError, path, problem, advice="\n".join(fixes))
 
     def _is_array(self, value: Any) -> bool:
         if self._to == "jax":
@@ -94,16 +87,26 @@ class _ForJax(Adapter):
         return array
 
 
-def _leaves(node: Any, steps: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
-    if not isinstance(node, Mapping | tuple):
-        yield ".".join(steps), node
-        return
-    for key, child in node.items() if isinstance(node, Mapping) else enumerate(node):
-        yield from _leaves(child, (*steps, str(key)))
+def _flattened(batch: Any) -> dict[str, Any]:
+    """Return a batch's fields by their paths."""
+    flat: dict[str, Any] = {}
+
+    def is_field(path: str, node: Any) -> bool:
+        return not isinstance(node, Mapping | tuple)
+
+    def collect(path: str, node: Any) -> Any:
+        if is_field(path, node):
+            if path in flat:
+                raise error(StructureError, path, "is the path of two fields. Rename one of them")
+            flat[path] = node
+        return node
+
+    map_tree(collect, batch, is_leaf=is_field)
+    return flat
 
 
 def _check_options(options: dict[str, Any]) -> None:
-    check_options(options)
+    Preset(**options)  # refuses what is no option of a Batcher
     to = options.get("to")
     torch_adapter = isinstance(to, Adapter) and to.name == "torch"
     if not torch_adapter and to not in (None, "numpy", "torch", "jax"):

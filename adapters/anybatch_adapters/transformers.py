@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from anybatch import Batcher, BatchError, Drop, Pad, ShapeError, Stack, StructureError
-from anybatch_adapters._presets import check_options, endless, rule_at
+from anybatch import BatchError, Drop, Pad, ShapeError, Stack, StructureError
+from anybatch.extend import Preset, error, given, map_tree
 
 __all__ = ["batcher"]
 
@@ -21,7 +21,6 @@ _MEDIA_KEY = re.compile(
     "|spatial_shapes"
 )
 _SIZE_OPTIONS = ("size", "multiple_of", "buckets", "max_size", "truncate")
-_MOST_BATCHERS = 32  # samples may bring new keys for ever
 _INT64, _FLOAT32, _FLOAT64 = map(np.dtype, ("int64", "float32", "float64"))
 
 
@@ -43,7 +42,7 @@ def batcher(
     Raises:
         BatchError: An option is invalid, or the tokenizer has no pad token.
     """
-    return _Collator(tokenizer, causal, options)
+    return _Collator(tokenizer, causal, **options)
 
 
 class _Field(NamedTuple):
@@ -55,27 +54,26 @@ class _Field(NamedTuple):
     floats: bool
 
 
-class _Collator:
-    def __init__(self, tokenizer: Any, causal: bool, options: dict[str, Any]) -> None:
-        _check_arguments(tokenizer, causal, options)
+class _Collator(Preset):
+    def __init__(self, tokenizer: Any, causal: bool, **options: Any) -> None:
+        _check_arguments(tokenizer, causal)
         self.tokenizer = tokenizer  # Trainer looks for this name, to save it with the model
         self._causal = causal
-        self._rules = dict(options.get("rules") or {})
-        self._dtypes = _with_float32(options.get("dtypes") or {})
-        self._options = {"to": "torch", **options, "dtypes": self._dtypes}
-        self._aliases = [key for key in _LABEL_ALIASES if _rule_for(key, self._rules) != Drop()]
-        self._batchers: dict[Any, Batcher] = {}
-        _check_rules(self._rules)
-        self._text_rule()  # without a pad token, fail now rather than in a worker
+        self._dtypes = _with_float32(Preset(dtypes=options.get("dtypes")).options["dtypes"] or {})
+        super().__init__(**{"to": "torch", **options, "dtypes": self._dtypes})
+        self._aliases = [key for key in _LABEL_ALIASES if self.rule_at(key) != Drop()]
 
-    def __call__(self, samples: Iterable[Any]) -> Any:
-        if isinstance(samples, Mapping | str) or not isinstance(samples, Iterable):
-            raise BatchError(f"samples must be a list of samples, not a {type(samples).__name__}")
-        inputs = [
+    def __reduce__(self) -> Any:
+        return partial(batcher, causal=self._causal, **self.options), (self.tokenizer,)
+
+    def __setstate__(self, format_1: dict[str, Any]) -> None:
+        _Collator.__init__(self, format_1["tokenizer"], format_1["_causal"], **format_1["_options"])
+
+    def unwrap(self, samples: list[Any]) -> list[Any]:
+        return [
             None if sample is None else self._model_inputs(sample, position)
             for position, sample in enumerate(samples)
         ]
-        return self._batcher_for(_fields([one for one in inputs if one is not None]))(inputs)
 
     def _model_inputs(self, sample: Any, position: int) -> dict[str, Any]:
         """Return a sample's fields under the model's names, with those that it lacks."""
@@ -102,60 +100,60 @@ class _Collator:
             inputs["labels"] = _causal_labels(tokens, mask, position)
         return inputs
 
-    def _batcher_for(self, fields: tuple[_Field, ...]) -> Batcher:
+    def default_rules(self, samples: list[Any]) -> dict[str, Any]:
+        fields = _fields([sample for sample in samples if sample is not None])
+        if not samples:
+            self._check_rules()
+            likes = [getattr(rule, "like", None) for rule in self.options["rules"].values()]
+            fields = tuple(_Field(key, True, True, False) for key in ("input_ids", *likes) if key)
         # Scripts change the tokenizer after building the collator, as to pad left for generation.
-        key = (fields, self.tokenizer.pad_token_id, self.tokenizer.padding_side)
-        found = self._batchers.get(key)
-        if found is None:
-            if len(self._batchers) >= _MOST_BATCHERS:
-                self._batchers.clear()
-            options = {**self._options, "rules": self._rules_for(fields)}
-            found = self._batchers[key] = Batcher(**options)
-        return found
+        text = given(self.rule_at("input_ids") or Pad())
+        shared = {name: text[name] for name in _SIZE_OPTIONS if text.get(name) is not None}
+        shared["side"] = text.get("side", self.tokenizer.padding_side)
+        rules = {field.key: self._rule(field, shared) for field in fields}
+        return {key: rule for key, rule in rules.items() if rule}
 
-    def _rules_for(self, fields: tuple[_Field, ...]) -> dict[str, Any]:
-        text = self._text_rule()
-        rules = {}
-        for field in fields:
-            if rule := self._rule(field, text):
-                # As a wildcard, a Pad passes over scalars and strings, which a plain path refuses.
-                rules[field.key if field.key in self._rules else f"{field.key}.**"] = rule
-        return rules | {path: rule for path, rule in self._rules.items() if path not in rules}
-
-    def _text_rule(self) -> Pad:
-        """Return the side and size options that all texts share."""
-        own = _rule_for("input_ids", self._rules) or Pad()
-        if self.tokenizer.pad_token_id is None and _has_default_value(own):
-            raise BatchError(
-                "the tokenizer has no pad token. Set one: tokenizer.pad_token = tokenizer.eos_token"
-            )
-        side = self.tokenizer.padding_side if own.side == "right" else own.side
-        return Pad(axes=0, side=side, **{name: getattr(own, name) for name in _SIZE_OPTIONS})
-
-    def _rule(self, field: _Field, text: Pad) -> Pad | Stack | None:
-        """Return a field's rule, or `None` if the preset has no say in it."""
-        key, is_text, own = field.key, field.is_text, _rule_for(field.key, self._rules)
+    def _rule(self, field: _Field, shared: dict[str, Any]) -> Pad | Stack | None:
+        """Return a field's default rule, or `None` if the preset has no say in it."""
+        key, is_text, own = field.key, field.is_text, self.rule_at(field.key)
         if not ((is_text or field.per_token) and isinstance(own, Pad | None)):
             return None
         dtype = self._dtypes[_FLOAT64] if field.floats else self._dtypes.get(_INT64, _INT64)
-        if own is None and field.floats and _is_sized(text):
+        if own is None and field.floats and len(shared) > 1:
             return Stack(dtype=dtype)  # one score per class, which a size option must not stretch
         axes = 0 if field.per_token or own is None else None  # a rule may name a scalar label
-        preset = Pad(self._pad_value(key), axes=axes, dtype=dtype if is_text else None)
         if own is None and field.per_token and not key.endswith(("input_ids", "labels")):
-            return replace(preset, like="input_ids")
+            shared = {"like": "input_ids"}
         # Each text has its own length. Labels as long as the input come out aligned with it.
-        return _completed(own or Pad(), preset, text)
+        return _pad(self._pad_value(key), axes=axes, dtype=dtype if is_text else None, **shared)
 
     def _pad_value(self, key: str) -> Any:
         if key.endswith("input_ids"):
-            own = _rule_for("input_ids", self._rules) or Pad()
-            return self.tokenizer.pad_token_id if _has_default_value(own) else own.value
+            value = given(self.rule_at("input_ids") or Pad()).get("value")
+            if value is None and self.tokenizer.pad_token_id is None:
+                fix = "tokenizer.pad_token = tokenizer.eos_token"
+                raise BatchError(f"the tokenizer has no pad token. Set one: {fix}")
+            return self.tokenizer.pad_token_id if value is None else value
         if key.endswith("token_type_ids"):
             return self.tokenizer.pad_token_type_id
         if key.endswith("labels"):
             return _IGNORED
         return 1 if key == "special_tokens_mask" else 0  # padding is a special token
+
+    def _check_rules(self) -> None:
+        tokens = self.rule_at("input_ids") or Pad()
+        if not isinstance(tokens, Pad) or tokens.like or tokens.axes not in (None, 0, -1):
+            raise BatchError(
+                "rules: the other fields follow 'input_ids', so its rule must be a Pad of its one "
+                f"axis, without like, not {tokens!r}"
+            )
+        for alias in _LABEL_ALIASES:
+            if self.options["rules"].get(alias, Drop()) != Drop():
+                advice = "so write its rule for 'labels'"
+                raise BatchError(f"rules: {alias!r} becomes 'labels', {advice}")
+
+
+_pad = lru_cache(maxsize=256, typed=True)(Pad)  # building one takes longer than a field's copy
 
 
 def _causal_labels(tokens: Any, mask: Any, position: int) -> Any:
@@ -213,47 +211,27 @@ def _length(value: Any) -> int | None:
     return shape[0] if shape else None
 
 
-def _has_floats(value: Any, above: tuple[Any, ...] = ()) -> bool:
-    if isinstance(value, list | tuple):
-        if {int}.issuperset(map(type, value)) or endless(value, above):
-            return False
-        return any(_has_floats(item, (*above, value)) for item in value)
-    return isinstance(value, float) or "float" in str(getattr(value, "dtype", ""))
+def _has_floats(value: Any) -> bool:
+    found = []
 
+    def only_ints(path: str, node: Any) -> bool:
+        return isinstance(node, list | tuple) and {int}.issuperset(map(type, node))
 
-def _rule_for(key: str, rules: Mapping[str, Any]) -> Any:
-    """Return the rule that a `Batcher` would apply to a top-level key, if there is one."""
-    return rule_at(key, rules) or rule_at("", rules)
+    def note(path: str, node: Any) -> Any:
+        found.append(isinstance(node, float) or "float" in str(getattr(node, "dtype", "")))
+        return node
 
-
-def _completed(own: Pad, preset: Pad, text: Pad) -> Pad:
-    """Return the user's rule, with the preset's choice wherever it has `Pad`'s default."""
-    choices: dict[str, Any] = {"dtype": preset.dtype if own.dtype is None else own.dtype}
-    if _has_default_value(own):
-        choices["value"] = preset.value
-    if own.like is None:
-        choices["side"] = text.side if own.side == "right" else own.side
-        choices["axes"] = preset.axes if own.axes is None else own.axes
-        if not _is_sized(own):
-            choices |= {name: getattr(text, name) for name in _SIZE_OPTIONS}
-    return replace(own, **choices)
-
-
-def _has_default_value(rule: Pad) -> bool:
-    return type(rule.value) is int and rule.value == 0
-
-
-def _is_sized(rule: Pad) -> bool:
-    return any(getattr(rule, name) is not None for name in _SIZE_OPTIONS)
+    map_tree(note, value, is_leaf=only_ints)
+    return any(found)
 
 
 def _with_float32(dtypes: Mapping[Any, Any]) -> dict[Any, Any]:
     """Return `dtypes` with NumPy's dtypes as keys, and float64 going the way of float32."""
-    given = {Stack(dtype=old).dtype: new for old, new in dtypes.items()}
-    return {_FLOAT64: given.get(_FLOAT32, _FLOAT32), **given}
+    own = {Stack(dtype=old).dtype: new for old, new in dtypes.items()}
+    return {_FLOAT64: own.get(_FLOAT32, _FLOAT32), **own}
 
 
-def _check_arguments(tokenizer: Any, causal: bool, options: dict[str, Any]) -> None:
+def _check_arguments(tokenizer: Any, causal: bool) -> None:
     if not (hasattr(tokenizer, "pad_token_id") and hasattr(tokenizer, "padding_side")):
         raise BatchError(
             f"tokenizer must be a tokenizer, not a {type(tokenizer).__name__}. "
@@ -261,25 +239,9 @@ def _check_arguments(tokenizer: Any, causal: bool, options: dict[str, Any]) -> N
         )
     if not isinstance(causal, bool):
         raise BatchError(f"causal must be True or False, not {causal!r}")
-    if isinstance(rules := options.get("rules"), Mapping):
-        options = {**options, "rules": {**rules, "*.**": Pad()}}  # `like` may name a preset's Pad
-    example = 'rules={"input_ids": Pad(multiple_of=8)}'
-    check_options(options, f". Lengths and pad values are set by rules, as in {example}")
-
-
-def _check_rules(rules: Mapping[str, Any]) -> None:
-    tokens = _rule_for("input_ids", rules) or Pad()
-    if not isinstance(tokens, Pad) or tokens.like or tokens.axes not in (None, 0, -1):
-        raise BatchError(
-            "rules: the other fields follow 'input_ids', so its rule must be a Pad of its one "
-            f"axis, without like, not {tokens!r}"
-        )
-    for alias in _LABEL_ALIASES:
-        if rules.get(alias, Drop()) != Drop():
-            raise BatchError(f"rules: {alias!r} becomes 'labels', so write its rule for 'labels'")
 
 
 def _fault(
     kind: type[BatchError], key: str, position: int, problem: str, advice: str
 ) -> BatchError:
-    return kind(f"{key!r} of sample {position} {problem}\n{advice}", path=key, samples=[position])
+    return error(kind, key, f"of sample {position} {problem}", samples=[position], advice=advice)
