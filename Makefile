@@ -6,18 +6,31 @@ PIP := $(BIN)/python -m pip install --quiet
 TORCH ?= torch==2.13.0
 KERNEL := $(wildcard anybatch/_kernel/*.c anybatch/_kernel/*.h)
 
+# A file's tests stay in one process, in their order, so that a fixture such as Ray starts once.
+PYTEST := $(BIN)/python -m pytest -q --numprocesses=auto --dist=loadfile
+# tests/kernel runs both twins by itself, and the presets reach them only through the core.
+REACH_THE_KERNEL := tests/integrations/test_inputs.py $(filter-out \
+	tests/kernel/% tests/integrations/% %/test_command.py %/test_sampler.py, \
+	$(wildcard tests/test_*.py tests/*/test_*.py))
+
 ifdef CI
 export ANYBATCH_REQUIRE_KERNEL = 1
+# Most installed modules are never imported: compile just the others, and each of them once.
+PIP += --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 endif
 
-.PHONY: demo test lint bench differential sanitize docs oldest clean
+.PHONY: demo check test lint bench differential sanitize docs oldest clean
 
 demo: $(VENV)/.demo
 	$(BIN)/python docs/examples/demo.py
 
+check: lint
+	$(PYTEST) --ignore=tests/integrations -m "not spawns"
+
 test: lint
-	$(BIN)/python -m pytest
-	ANYBATCH_NO_KERNEL=1 $(BIN)/python -m pytest
+	$(PYTEST)
+	ANYBATCH_NO_KERNEL=1 $(PYTEST) $(REACH_THE_KERNEL) -m "not spawns"
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check

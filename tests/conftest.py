@@ -16,6 +16,14 @@ settings.register_profile("thorough", max_examples=3000, **quick)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 
+@pytest.fixture(autouse=True)
+def _no_worker_outlives_its_test():
+    from tests.support import stop_workers
+
+    yield
+    stop_workers()
+
+
 @pytest.fixture(scope="session", params=["numpy", "torch", "jax"])
 def to(request):
     """Each target. tests/integrations fails where a framework is missing, so these may skip."""

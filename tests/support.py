@@ -16,6 +16,8 @@ import pytest
 ROOT = Path(__file__).parent.parent
 Point = namedtuple("Point", "x y")
 
+_iterators = []  # over the loaders with workers of the running test
+
 
 @dataclasses.dataclass(frozen=True)
 class Example:
@@ -118,9 +120,25 @@ def loader(dataset, collate, workers=1, **options):
     data = pytest.importorskip("torch.utils.data")
     options.setdefault("batch_size", len(dataset))
     timeout = 120 if workers else 0
-    return data.DataLoader(
-        dataset, collate_fn=collate, num_workers=workers, timeout=timeout, **options
-    )
+
+    class Loader(data.DataLoader):
+        def __iter__(self):
+            iterator = super().__iter__()
+            if workers:
+                _iterators.append(iterator)
+            return iterator
+
+    return Loader(dataset, collate_fn=collate, num_workers=workers, timeout=timeout, **options)
+
+
+def stop_workers():
+    """End the workers of each `loader`.
+
+    After an error a loader's iterator is in a cycle. The garbage collector would close its queues
+    first, and then wait five seconds for each worker that it can no longer tell to stop.
+    """
+    while _iterators:
+        _iterators.pop()._shutdown_workers()
 
 
 def run_python(code, *arguments, **environment):

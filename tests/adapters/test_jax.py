@@ -101,13 +101,14 @@ def test_a_device():
         JaxAdapter("cpu")
 
 
-@pytest.mark.parametrize("context", [None, "fork", "spawn"])
+@pytest.mark.parametrize("context", [None, "fork", pytest.param("spawn", marks=pytest.mark.spawns)])
 def test_a_sharding_behind_torch_workers(sharding, context):
     batcher = ab.Batcher(to=JaxAdapter(sharding), **OPTIONS)
     options = {"batch_size": 4, "multiprocessing_context": context}
     assert_epoch(loader(SAMPLES, batcher, 1 if context else 0, **options), sharding)
 
 
+@pytest.mark.spawns
 def test_a_sharding_behind_grain_workers(sharding):
     grain = pytest.importorskip("grain")
     batches = grain.MapDataset.source(SAMPLES).batch(
@@ -137,6 +138,7 @@ def test_what_the_shards_do_not_divide(sharding, workers):
         list(loader(SAMPLES[:4], ab.Batcher(to=to, rules={"x": ab.Concat()}), workers))
 
 
+@pytest.mark.spawns
 def test_the_64_bit_mode_travels_to_a_spawned_worker():
     with jax.enable_x64(True):
         (made,) = loader([2**40], ab.Batcher(to="jax"), multiprocessing_context="spawn")
@@ -262,6 +264,7 @@ jax.distributed.shutdown()
 """
 
 
+@pytest.mark.spawns
 def test_two_processes_each_supply_their_part_of_a_global_batch():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"

@@ -1,5 +1,6 @@
 """Batches that come from the workers of real loaders."""
 
+import contextlib
 import io
 import multiprocessing
 import os
@@ -66,7 +67,7 @@ def segments(pid="self"):
         return {line.split()[4] for line in maps if "/dev/shm/#" in line}
 
 
-@pytest.mark.parametrize("context", ["fork", "spawn"])
+@pytest.mark.parametrize("context", ["fork", pytest.param("spawn", marks=pytest.mark.spawns)])
 def test_persistent_workers(to, context):
     ab.batch([1], to=to) + 1  # a forked worker hangs on JAX only once the parent has used it
     options = {"batch_size": 2, "persistent_workers": True, "multiprocessing_context": context}
@@ -93,7 +94,7 @@ def test_a_collate_function_can_edit_the_batch(to, size):
     assert_same(made, Editing(to)([Numbered(2, size)[n] for n in range(2)]))
 
 
-@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("workers", [0, pytest.param(2, marks=pytest.mark.spawns)])
 def test_grain(to, workers):
     grain = pytest.importorskip("grain")
     source = grain.MapDataset.source([(n, np.full(LARGE, n, "f4"), str(n)) for n in range(8)])
@@ -257,7 +258,30 @@ if sys.argv[1] == "dead worker":
 """
 
 
+def mapped_by_others(ours):
+    """The inodes of the files in /dev/shm that any process but these has mapped."""
+    inodes = set()
+    for pid in {int(name) for name in os.listdir("/proc") if name.isdigit()} - set(ours):
+        with contextlib.suppress(OSError), open(f"/proc/{pid}/maps") as maps:
+            inodes |= {int(line.split()[4]) for line in maps if "/dev/shm/" in line}
+    return inodes
+
+
+def assert_no_new_names(names, ours):
+    """Tests in other processes make names too, but either map those or soon remove them."""
+
+    def strays():
+        new = {entry.inode() for entry in os.scandir("/dev/shm") if entry.name not in names}
+        return new - mapped_by_others(ours)
+
+    deadline = time.monotonic() + 60
+    while strays():
+        assert time.monotonic() < deadline, set(os.listdir("/dev/shm")) - names
+        time.sleep(0.1)
+
+
 @linux
+@pytest.mark.spawns
 @pytest.mark.parametrize("ending", ["break", "dead worker", "SIGKILL"])
 def test_nothing_is_left_in_shared_memory(ending):
     names = set(os.listdir("/dev/shm"))
@@ -265,7 +289,8 @@ def test_nothing_is_left_in_shared_memory(ending):
     with subprocess.Popen([sys.executable, "-c", LEAVING, ending], cwd=ROOT, **pipes) as process:
         mapped, *workers = map(int, process.stdout.readline().split())
         # A file without a name lives only as long as the processes that hold it.
-        assert mapped >= 8 and set(os.listdir("/dev/shm")) <= names
+        assert mapped >= 8
+        assert_no_new_names(names, [process.pid, *workers])
         if ending == "SIGKILL":
             process.send_signal(signal.SIGKILL)
         process.communicate("\n", timeout=60)
@@ -274,10 +299,11 @@ def test_nothing_is_left_in_shared_memory(ending):
     while any(os.path.exists(f"/proc/{pid}/fd/0") for pid in workers):
         assert time.monotonic() < deadline
         time.sleep(0.1)
-    assert set(os.listdir("/dev/shm")) <= names
+    assert_no_new_names(names, [process.pid, *workers])
 
 
 @linux
+@pytest.mark.spawns
 def test_shared_memory_that_is_too_small():
     code = """
 import resource, warnings

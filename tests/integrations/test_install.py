@@ -39,8 +39,9 @@ def source(tmp_path):
 
 
 def install_and_use(requirement, folder, **environment):
-    run(sys.executable, "-m", "venv", "env", cwd=folder)
-    run(folder / "env/bin/pip", "install", requirement, cwd=folder, **environment)
+    run(sys.executable, "-m", "venv", "--without-pip", "env", cwd=folder)
+    pip = [sys.executable, "-m", "pip", "--python", "env"]
+    run(*pip, "install", "--no-compile", requirement, cwd=folder, **environment)
     assert "diagnose" in run(folder / "env/bin/anybatch", "--help", cwd=folder)
     result, adapters = run(folder / "env/bin/python", "-c", USE, cwd=folder).splitlines()
     assert adapters == "_presets jax monai numpy ray torch torchio transformers"
