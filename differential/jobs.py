@@ -47,10 +47,11 @@ def outcome(seed):
 
 
 def errors_of_parts(seed):
-    """Return the errors that each field of a case gives alone, in any subset of the samples."""
+    """Return the errors that each field of a case gives alone, with any subset of the samples."""
     case, errors = cases.draw(seed), []
     for field in case.fields:
-        for part in _with_fewer_samples(_with_one_field(case, field)):
+        alone = _with_one_field(case, field)
+        for part in [*_with_fewer_samples(alone), *_with_fewer_samples(_without_sizes(alone))]:
             try:
                 _call(part)
             except Exception as error:
@@ -126,6 +127,15 @@ def _with_one_field(case, field):
     }
     options = case.options | {"rules": rules | dropped}
     return dataclasses.replace(case, options=options, history=[])
+
+
+def _without_sizes(case):
+    """Return a case whose `Pad`s have just a value and a dtype: one rule may have two faults."""
+    rules = dict(case.options["rules"])
+    for pattern, rule in rules.items():
+        if type(rule) is ab.Pad:
+            rules[pattern] = ab.Pad(rule.value, dtype=rule.dtype)
+    return dataclasses.replace(case, options=case.options | {"rules": rules})
 
 
 def _with_fewer_samples(case):

@@ -1,7 +1,9 @@
 """One version's process: `python -m differential.serve FOLDER` answers pickled requests."""
 
+import gc
 import pickle
 import sys
+import warnings
 from importlib import import_module
 from pathlib import Path
 
@@ -15,6 +17,8 @@ def serve(folder):
     kernel = "with" if import_module("anybatch").accelerated else "without"
     print(f"{folder}: {kernel} the kernel")
     jobs = import_module("differential.jobs")
+    warnings.simplefilter("ignore")  # an outcome records those of its call
+    gc.freeze()  # or each full collection would visit all that the frameworks imported
     while sys.stdin.buffer.peek(1):
         job, seeds = pickle.load(sys.stdin.buffer)
         pickle.dump([getattr(jobs, job)(seed) for seed in seeds], answers)
