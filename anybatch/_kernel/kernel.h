@@ -42,6 +42,7 @@ enum {
 /* The primitives. NULL, with an exception or without, hands the call to the Python twin. */
 PyObject *try_types(PyObject *const *args);
 PyObject *try_gather(PyObject *const *args);
+PyObject *try_count_numbers(PyObject *const *args);
 PyObject *try_read_numbers(PyObject *const *args);
 PyObject *try_export(PyObject *const *args);
 PyObject *try_describe(PyObject *const *args);

@@ -19,6 +19,7 @@ static PyObject *hand_over(const char *name, PyObject *const *args, Py_ssize_t c
 #define PRIMITIVES(X)                                 \
     X(types, 1, "values")                             \
     X(gather, 2, "containers, keys")                  \
+    X(count_numbers, 1, "lists")                      \
     X(read_numbers, 1, "lists")                       \
     X(export, 1, "arrays")                            \
     X(describe, 1, "arrays")                          \

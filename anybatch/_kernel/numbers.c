@@ -1,4 +1,4 @@
-/* Reading nested lists of Python numbers: `read_numbers`. No Python code runs during a read. */
+/* Nested lists of Python numbers: `count_numbers` and `read_numbers`. */
 #include "kernel.h"
 
 enum { MAX_RANK = NPY_MAXDIMS - 1 };
@@ -83,19 +83,58 @@ static Outcome read_level(PyObject *nest, PyArrayObject *out, int axis, char *to
     return outcome;
 }
 
+static int type_of(PyObject *number)
+{
+    if (PyLong_CheckExact(number))
+        return NPY_INT64;
+    if (PyFloat_CheckExact(number))
+        return NPY_DOUBLE;
+    return PyBool_Check(number) ? NPY_BOOL : NPY_NOTYPE;
+}
+
+/* Follows first items down. Returns the rank, which is 0 unless they lead to a number. */
+static int measure(PyObject *nest, npy_intp *shape, int *type)
+{
+    int rank = 0;
+    for (; is_nest(nest); nest = PySequence_Fast_GET_ITEM(nest, 0)) {
+        if (rank == MAX_RANK || !Py_SIZE(nest))
+            return 0;
+        shape[rank++] = Py_SIZE(nest);
+    }
+    *type = type_of(nest);
+    return *type == NPY_NOTYPE ? 0 : rank;
+}
+
+/* Stops at PY_SSIZE_T_MAX. */
+static Py_ssize_t count_nest(PyObject *nest)
+{
+    npy_intp shape[MAX_RANK];
+    int type, rank = measure(nest, shape, &type);
+    Py_ssize_t count = rank ? shape[0] : 0;
+    for (int axis = 1; axis < rank; axis++)
+        count = shape[axis] > PY_SSIZE_T_MAX / count ? PY_SSIZE_T_MAX : count * shape[axis];
+    return count;
+}
+
+PyObject *try_count_numbers(PyObject *const *args)
+{
+    PyObject *lists = args[0];
+    if (!PyList_CheckExact(lists))
+        return NULL;
+    Py_ssize_t total = 0;
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(lists); i++) {
+        Py_ssize_t count = count_nest(PyList_GET_ITEM(lists, i));
+        total += Py_MIN(count, PY_SSIZE_T_MAX - total);
+    }
+    return PyLong_FromSsize_t(total);
+}
+
 static PyObject *read_nest(PyObject *nest)
 {
     npy_intp shape[MAX_RANK];
-    int rank = 0;
-    PyObject *first = nest;
-    for (; is_nest(first); first = PySequence_Fast_GET_ITEM(first, 0)) {
-        if (rank == MAX_RANK || !Py_SIZE(first))
-            Py_RETURN_NONE;
-        shape[rank++] = Py_SIZE(first);
-    }
-    if (!rank || !(PyLong_Check(first) || PyFloat_CheckExact(first)))
+    int type, rank = measure(nest, shape, &type);
+    if (!rank)
         Py_RETURN_NONE;
-    int type = PyBool_Check(first) ? NPY_BOOL : PyLong_Check(first) ? NPY_INT64 : NPY_DOUBLE;
     for (;;) {
         PyArrayObject *out = (PyArrayObject *)PyArray_SimpleNew(rank, shape, type);
         if (!out)

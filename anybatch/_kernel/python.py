@@ -40,6 +40,15 @@ def gather(containers: list[Any], keys: tuple[Any, ...], /) -> list[list[Any]] |
         return None
 
 
+def count_numbers(lists: list[Any], /) -> int:
+    """Return how many elements `read_numbers` may allocate for these nests, up to `sys.maxsize`.
+
+    Only first items are followed, so the time does not grow with the count. A nest counts as if
+    all its rows were like its first, and as nothing if that doesn't begin with a number.
+    """
+    return min(sum(map(_count_nest, lists)), sys.maxsize)
+
+
 def read_numbers(lists: list[Any], /) -> list[NDArray[Any] | None]:
     """Turn each rectangular nest of plain lists and tuples of Python numbers into an array.
 
@@ -248,6 +257,14 @@ def _normalize(out: NDArray[Any]) -> None:
     # PIL stores True as the byte 255, which NumPy copies and other frameworks misread.
     if out.dtype == bool:
         np.not_equal(out.view(np.uint8), 0, out=out)
+
+
+def _count_nest(nest: Any) -> int:
+    shape: list[int] = []
+    while type(nest) in (list, tuple) and nest and len(shape) < MAX_RANK:
+        shape.append(len(nest))
+        nest = nest[0]
+    return math.prod(shape) if shape and type(nest) in (bool, int, float) else 0
 
 
 def _read_nest(nest: Any) -> NDArray[Any] | None:

@@ -128,6 +128,7 @@ def test_lists_that_hold_themselves(kernel):
     last.append(last)
     inner.append(inner)
     assert kernel.read_numbers([first, twice, last, inner]) == [None] * 4
+    assert kernel.count_numbers([first, twice, last, inner]) == 0 + 0 + 2 + 4
 
 
 def test_nests_whose_size_overflows(kernel):
@@ -137,6 +138,9 @@ def test_nests_whose_size_overflows(kernel):
     with pytest.raises(MemoryError):
         kernel.read_numbers([nest])
     assert kernel.read_numbers([[nest, [1]]]) == [None]
+    assert kernel.count_numbers([nest]) == sys.maxsize
+    assert kernel.count_numbers([nest[0][0]] * 9) == 9 * 1000**6
+    assert kernel.count_numbers([nest[0][0]] * 10) == sys.maxsize
 
 
 def calls():
@@ -144,6 +148,7 @@ def calls():
     return {
         "types": [[1, source]],
         "gather": [[{"a": source}], ("a",)],
+        "count_numbers": [[[[1, 2]] * 3, [None]]],
         "read_numbers": [[[True, 1000, 2.5], [1, None]]],
         "describe": [[source, source.astype(">i2")]],
         "value_range": [[source]],

@@ -107,6 +107,14 @@ def test_read_numbers_leaves_room_for_the_batch_axis(kernel, rank, read):
         nest = [nest]
     [array] = kernel.read_numbers([nest])
     assert array.shape == (1,) * rank if read else array is None
+    assert kernel.count_numbers([nest]) == read
+
+
+def test_count_numbers_goes_by_first_items(kernel):
+    assert kernel.count_numbers([[[0] * 12000] * 12000, (1.5, 2), [True]]) == 12000**2 + 3
+    assert kernel.count_numbers([[[1, 2, 3], None]]) == 6
+    assert kernel.count_numbers([[], [[]], 1, None, "12", [None, 1], [Int()], np.ones(2)]) == 0
+    assert kernel.count_numbers([]) == 0
 
 
 EDGES = [sign * 2**bits + off for sign in (1, -1) for bits in (30, 53, 63) for off in (-1, 0, 1)]
@@ -127,6 +135,14 @@ def nests(draw):
 @given(lists=st.lists(nests(), max_size=3))
 def test_read_numbers_twins_agree(native, lists):
     assert frozen(unaided(native.read_numbers)(lists)) == frozen(python.read_numbers(lists))
+
+
+@seeded(100)
+@given(lists=st.lists(nests(), max_size=3))
+def test_count_numbers_is_the_size_of_what_is_read(native, lists):
+    assert unaided(native.count_numbers)(lists) == python.count_numbers(lists)
+    for nest, array in zip(lists, python.read_numbers(lists), strict=True):
+        assert array is None or native.count_numbers([nest]) == array.size
 
 
 @st.composite
