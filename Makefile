@@ -8,7 +8,8 @@ KERNEL := $(wildcard anybatch/_kernel/*.c anybatch/_kernel/*.h)
 
 # A file's tests stay in one process, in their order, so that a fixture such as Ray starts once.
 PYTEST := $(BIN)/python -m pytest -q --numprocesses=auto --dist=loadfile
-# tests/kernel runs both twins by itself, and the presets reach them only through the core.
+# tests/kernel runs both twins by itself, the sampler calls neither, and the presets and the
+# command reach them only through the core.
 REACH_THE_KERNEL := tests/integrations/test_inputs.py $(filter-out \
 	tests/kernel/% tests/integrations/% %/test_command.py %/test_sampler.py, \
 	$(wildcard tests/test_*.py tests/*/test_*.py))
