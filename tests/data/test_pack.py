@@ -254,6 +254,15 @@ def test_a_bad_field_is_named_with_its_sample(field, kind, text):
     assert (error.path, error.samples) == ("y", (2,))
 
 
+@pytest.mark.parametrize("nest", [list, tuple])
+def test_a_very_deep_nest_is_a_structure_error(nest):
+    deep = 1
+    for _ in range(100_000):
+        deep = nest([deep])
+    assert "'x' of sample 0 is " in str(error_from(StructureError, [{"x": deep}]))
+    assert "sample 0 must be a mapping" in str(error_from(StructureError, [deep]))
+
+
 def test_a_sample_that_is_too_long_is_named_by_its_place_in_the_stream():
     error = error_from(ShapeError, numbered([4, 0, 1, 4, 4, 5]), window=2)
     assert str(error).startswith("sample 5 has length 5, more than size=4\nRaise size")

@@ -1,0 +1,9 @@
+"""Packing short samples end to end into rows of one length.
+
+`segments` checks the samples and reads their `fields`, the `window` chooses the segments of each
+row, and `rows` builds it.
+"""
+
+from anybatch._data.packing.pack import pack
+
+__all__ = ["pack"]

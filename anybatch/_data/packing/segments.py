@@ -1,0 +1,87 @@
+"""Turning samples into segments: the checked pieces that rows are made of."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from anybatch._data.packing import errors
+from anybatch._data.packing.fields import read_field
+from anybatch._data.packing.join import Array
+from anybatch._data.packing.options import PackOptions
+
+Fields = dict[Any, Array]
+
+
+class Segment(NamedTuple):
+    """A sample that has elements, as it goes into a row."""
+
+    number: int  # its place among the segments
+    sample: int  # its sample's place in the stream
+    length: int
+    fields: Fields
+
+
+class Segmenter:
+    """Reads samples, and checks that they suit the options and each other.
+
+    Attributes:
+        count: How many segments there have been, and so the number of the next.
+    """
+
+    def __init__(self, options: PackOptions) -> None:
+        self._options = options
+        self._first: tuple[int, Fields] | None = None  # the sample that all others must be like
+        self.count = 0
+
+    def segments(self, samples: Iterable[Any]) -> Iterator[Segment]:
+        """Yield the segments of the samples."""
+        size = self._options.size
+        for sample, given in enumerate(samples):
+            fields = _read_fields(given, sample)
+            length = _common_length(fields, sample)
+            if length > size:
+                raise errors.too_long(sample, length, size)
+            if length:
+                self._check(fields, sample)
+                self.count += 1
+                yield Segment(self.count - 1, sample, length, fields)
+
+    def _check(self, fields: Fields, sample: int) -> None:
+        if self._first is None:
+            _check_keys(fields, sample, self._options)
+            self._first = sample, fields
+        first_sample, first_fields = self._first
+        if fields.keys() != first_fields.keys():
+            key = min(fields.keys() ^ first_fields.keys(), key=str)
+            if key in fields:
+                raise errors.absent(key, lacking=first_sample, having=sample)
+            raise errors.absent(key, lacking=sample, having=first_sample)
+        for key, array in fields.items():
+            expected = first_fields[key].shape
+            if array.shape[1:] != expected[1:]:
+                raise errors.shapes_differ(key, sample, array.shape, first_sample, expected)
+
+
+def _read_fields(given: Any, sample: int) -> Fields:
+    if not isinstance(given, Mapping) or not given.keys():
+        raise errors.not_a_mapping(given, sample)
+    # Iterating a TensorDict would walk its batch axis.
+    return {key: read_field(given[key], key, sample) for key in given.keys()}  # noqa: SIM118
+
+
+def _common_length(fields: Fields, sample: int) -> int:
+    first_key = next(iter(fields))
+    length = len(fields[first_key])
+    for key, array in fields.items():
+        if len(array) != length:
+            raise errors.lengths_differ(key, sample, len(array), first_key, length)
+    return length
+
+
+def _check_keys(fields: Fields, sample: int, options: PackOptions) -> None:
+    """Fail if a sample has a key that `pack` adds, or lacks one that `value` names."""
+    for option, key in ("segments", options.segments), ("positions", options.positions):
+        if key is not None and key in fields:
+            raise errors.added_key_exists(key, sample, option)
+    for key in options.pad_values:
+        if key not in fields:
+            raise errors.pad_value_for_no_field(key, sample, fields)
