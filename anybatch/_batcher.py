@@ -37,7 +37,7 @@ class Batcher:
         missing: For a key that is absent or `None` in some samples: `"error"`, `"keep"` (a list
             with `None`) or `"fill"` (filler). One mode, or modes by path pattern.
         skip_none: Leave out samples that are `None`. If all are, the batch is `None`.
-        rows: Grow the batch axis to this size with filler.
+        rows: Grow the batch axis with filler: to this size, or the smallest of these that fits.
         row_mask: The name of an added top-level key that marks the real rows.
         max_bytes: Refuse a larger batch before allocating it. By default, the machine's memory.
         return_layout: Return `(batch, layout)`.
@@ -57,7 +57,7 @@ class Batcher:
         dtypes: Mapping[Any, Any] | None = None,
         missing: str | Mapping[str, str] = "error",
         skip_none: bool = False,
-        rows: int | None = None,
+        rows: int | Sequence[int] | None = None,
         row_mask: str | None = None,
         max_bytes: int | None = None,
         return_layout: bool = False,
@@ -140,7 +140,7 @@ def batch(
     dtypes: Mapping[Any, Any] | None = None,
     missing: str | Mapping[str, str] = "error",
     skip_none: bool = False,
-    rows: int | None = None,
+    rows: int | Sequence[int] | None = None,
     row_mask: str | None = None,
     max_bytes: int | None = None,
     return_layout: bool = False,

@@ -16,6 +16,10 @@ def xs(*values):
     return [{"x": value} for value in values]
 
 
+def edges(*values):
+    return [{"n": np.ones(2), "x": value} for value in values]
+
+
 def rule(rule, **more):
     return {"rules": {"x": rule, **more}}
 
@@ -91,6 +95,28 @@ CASES = [
     (LINKED, rule(Pad(axes=0), y=Pad(like="x")), ShapeError, '"x": Keep.., "y": Keep', (2,)),
     ([*LINKED[:2], {"y": []}], rule(Concat(), y=Concat(shift="x")), StructureError, "fill", (2,)),
     ([{"x": ONES, "y": 1}], rule(Pad(like="y"), y=Pad()), ShapeError, "which is no array", ()),
+    (xs([1, 2], [3]), rule(Concat(size=2)), ShapeError, r'BudgetSampler\(cost="sum"\)', ()),
+    (xs([[1]]), rule(Pad(positions=True)), ShapeError, "positions count along one", ()),
+    (edges([0], [-1]), SHIFTED, BatchError, r"(?s)negative index.*value=-1", (1,)),
+    (edges([-2], [-1]), rule(Concat(shift="n", value=-1), n=Concat()), BatchError, "-2", (0,)),
+    (edges([0]), rule(Concat(shift="n", size=2), n=Concat()), BatchError, "needs filler", ()),
+    (edges([0]), rule(Concat(shift=("n", "n")), n=Concat()), ShapeError, "2 entries", ()),
+    ([{"n": 2, "x": [0]}], rule(Concat(shift="n", size=2)), BatchError, "by the count 'n'", ()),
+    (edges([0]), rule(Concat(shift="n")), StructureError, "not concatenated", ()),
+    (
+        [{"n": {"a": ONES, "b": ONES[:size]}, "x": [0]} for size in (2, 1)],
+        SHIFTED,
+        ShapeError,
+        "n.a 2, n.b 1  sample 1",
+        (1,),
+    ),
+    (
+        [{"n": np.ones(200), "x": np.int8([0])}],
+        rule(Concat(shift="n", size=2), n=Concat(size=201)),
+        DTypeError,
+        "can't hold 200",
+        (),
+    ),
     (xs(np.ones((1,) * 64)), {}, ShapeError, "rank 64", ()),
     (xs(np.full((1,) * 40, 300)), rule(Stack(dtype="u1")), DTypeError, "300", (0,)),
     (xs([[1], 2], [10**30 + 1]), {}, DTypeError, "31 digits", (1,)),
@@ -100,6 +126,7 @@ CASES = [
 AT_THE_ROOT = [
     ([1, None], {}, StructureError, "skip_none=True", (1,)),
     ([1, 2, 3], {"rows": 2}, BatchError, "more than rows=2", (2,)),
+    ([1, 2, 3], {"rows": [1, 2]}, BatchError, r"rows=\[1, 2, 3\]", (2,)),
     ([Point(1, 2)], {"row_mask": "real"}, StructureError, "return_layout=True", ()),
     (xs(1), {"row_mask": "x"}, StructureError, "in use", ()),
     ([[ONES], [ONES], [ONES] * 2], {}, StructureError, "differs in length", (2,)),
@@ -147,6 +174,7 @@ def test_the_whole_message():
         "  (4, 8, 8)  sample 3",
         "If these should match, fix the dataset. Otherwise choose one:",
         '  rules={"label.data": Pad(axes=0)}   pad to the largest',
+        '  rules={"label.data": Concat()}      join them end to end',
         '  rules={"label.data": Keep()}        keep one array per sample',
         "To find such samples in the whole dataset: anybatch.diagnose(dataset)",
     ]
@@ -251,7 +279,7 @@ def test_what_is_no_list_of_samples(samples):
         ("Batcher(rules={'': Drop()})", "rules"),
         ("Batcher(rules={'a': Pad(like='b')})", "like"),
         ("Batcher(rules={'a': Pad(like='b'), 'b': Pad(like='a')})", "like"),
-        ("Batcher(rules={'a': Concat(shift='b')})", "shift"),
+        ("Batcher(rules={'a': Concat(shift='b'), 'b': Keep()})", "shift"),
         ("Batcher(dtypes={'float64': 'U3'})", "dtypes"),
         ("Batcher(missing='skip')", "missing"),
         ("Batcher(missing={'a': None})", "missing"),

@@ -66,7 +66,7 @@ def test_pickles_name_nothing_private(to):
 def test_a_newer_format_is_refused():
     for stored in (ab.Batcher(), ab.batch([1], return_layout=True)[1]):
         with pytest.raises(ab.BatchError, match="upgrade anybatch"):
-            stored.__setstate__({**stored.__getstate__(), "format": 2})
+            stored.__setstate__({**stored.__getstate__(), "format": 3})
 
 
 def test_a_batcher_shows_its_options():

@@ -126,12 +126,17 @@ class Column(NamedTuple):
     def with_axes(self, axes: Sequence[int]) -> "Column":
         """Return a blank column with a rank that has these axes."""
         rank = max(self.rank, *(axis + 1 if axis >= 0 else -axis for axis in axes))
-        count, shape = len(self.shapes), (0,) * rank
+        return self.emptied((0,) * rank)
+
+    def emptied(self, shape: Shape) -> "Column":
+        """Return the column in which each value is an empty array of this shape."""
+        count = len(self.shapes)
         return self._replace(
-            sources=[np.empty(shape, self.dtype)] * count,
+            sources=[np.empty(shape, self.dtype) for _ in range(count)],
+            dtypes=(),
             smallest=shape,
             largest=shape,
-            shapes=np.zeros((count, rank), np.int64),
+            shapes=np.full((count, len(shape)), shape, np.int64),
             nested=False,
         )
 
@@ -218,11 +223,13 @@ class Link(NamedTuple):
 
     Attributes:
         field: The place of its column in `Columns.fields`, if it has one.
+        fields: That place, or those of all the columns below it if it is a container.
         open: Whether it may be an array in another batch.
     """
 
     path: str
     field: int | None
+    fields: tuple[int, ...]
     open: bool
 
 
@@ -232,13 +239,13 @@ class Columns(NamedTuple):
     Attributes:
         tree: The structure of the batch.
         fields: The columns, ordered by path whatever the order of the keys.
-        sample_count: The number of samples.
+        indices: Each sample's place in the input, by which errors name it.
         row_count: The number of rows in the batch, filler included.
         links: The fields that others depend on.
     """
 
     tree: Node
     fields: Sequence[Column]
-    sample_count: int
+    indices: Sequence[int]
     row_count: int
     links: tuple[Link, ...]

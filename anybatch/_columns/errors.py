@@ -22,10 +22,11 @@ def no_samples() -> BatchError:
     return BatchError("there are no samples to batch")
 
 
-def too_many_samples(indices: Sequence[int], rows: int) -> BatchError:
+def too_many_samples(indices: Sequence[int], rows: Any, most: int) -> BatchError:
     problem = f"comes in a batch of {len(indices)}, more than rows={rows}"
-    fixes = [Fix({"rows": len(indices)}, "make room for all")]
-    return fault(BatchError, "", problem, samples=indices[rows:], fixes=fixes)
+    enough = [*rows, len(indices)] if isinstance(rows, tuple) else len(indices)
+    fixes = [Fix({"rows": enough}, "make room for all")]
+    return fault(BatchError, "", problem, samples=indices[most:], fixes=fixes)
 
 
 def sample_is_none(indices: Sequence[int], kinds: list[str]) -> BatchError:

@@ -3,7 +3,7 @@
 Throughout, `values` holds one path's values, and `holders` says which samples they come from.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -61,9 +61,10 @@ def read(samples: list[Any] | Table, indices: Sequence[int], options: Options) -
     """
     if not indices:
         raise errors.no_samples()
-    if options.rows is not None and len(indices) > options.rows:
-        raise errors.too_many_samples(indices, options.rows)
-    return _Reader(options, len(indices), options.rows or len(indices)).read(samples, indices)
+    row_count = options.row_count(len(indices))
+    if row_count < len(indices):
+        raise errors.too_many_samples(indices, options.rows, row_count)
+    return _Reader(options, len(indices), row_count).read(samples, indices)
 
 
 class _Reader:
@@ -85,7 +86,7 @@ class _Reader:
         for path in self.sites.named:
             self._require(path)
         links = self._links() if self.options.linked_paths else ()
-        return Columns(tree, self.fields, self.sample_count, self.row_count, links)
+        return Columns(tree, self.fields, indices, self.row_count, links)
 
     def _visit(self, site: Site, values: Any, holders: Holders) -> Node:
         """Read one path. Mostly the values' types alone say what it is."""
@@ -294,8 +295,20 @@ class _Reader:
             if type(node) is Gapped:
                 node = node.node
             field = node.field if type(node) is Slot else None
-            links.append(Link(path, field, node is None or path in self.open_paths))
+            is_open = node is None or path in self.open_paths
+            links.append(Link(path, field, tuple(_fields_in(node)), is_open))
         return tuple(links)
+
+
+def _fields_in(node: Node | None) -> Iterator[int]:
+    """Yield the numbers of the fields at or below a node."""
+    if type(node) is Gapped:
+        yield from _fields_in(node.node)
+    elif type(node) is Branch:
+        for child in node.children.values():
+            yield from _fields_in(child)
+    elif type(node) is Slot and node.field is not None and node.what == "values":
+        yield node.field
 
 
 def _common_container(values: list[Any]) -> Container:

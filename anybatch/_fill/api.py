@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 from anybatch._columns.columns import Column, Nest, arrays_in
 from anybatch._dtypes.casts import assign
 from anybatch._dtypes.names import dtype_of, in_namespace, number_kind
-from anybatch._fill.checks import check_shifts
+from anybatch._errors import BatchError
+from anybatch._fill import errors
+from anybatch._fill.shifts import checked_offsets
 from anybatch._frameworks.adapter import Adapter
 from anybatch._frameworks.lookup import owner_of
 from anybatch._plan.plan import FieldPlan
@@ -48,12 +50,26 @@ class ApiFill:
     def _concatenated(self) -> Any:
         pairs = zip(self.column.sources, self.placement.shapes.tolist(), strict=True)
         parts = [self._fit(source, tuple(shape), 0) for source, shape in pairs]
-        if self.placement.shifts:
-            highest = [None if 0 in part.shape else self.xp.max(part) for part in parts]
-            check_shifts(self.column, self.field, self.target, highest)
-            shifts = self.upload(np.array(self.placement.shifts).astype(self.dtype))
-            parts = [part + shifts[place] for place, part in enumerate(parts)]
-        return self.xp.concat(parts, axis=self.placement.concat)
+        placement, shift = self.placement, self.placement.shift
+        real = self.xp.concat(parts, axis=placement.concat)
+        if shift:
+            try:
+                indices = self.owner.to_host(real)
+            except BatchError:
+                raise errors.traced(self.column.site.path, "be shifted") from None
+            offsets = checked_offsets(indices, shift, self.column, self.field, self.target)
+            real = real + self.upload(offsets)
+        if not placement.sized:
+            return real
+        room = list(placement.shape)
+        room[placement.concat or 0] -= real.shape[placement.concat]
+        filler = self.filler_there
+        if shift and shift.filler is not None:
+            pointers = placement.along_the_joint(shift.filler[None], shift.per_entry)
+            filler = self.upload(pointers.astype(self.dtype))
+        return self.xp.concat(
+            [real, self.xp.broadcast_to(filler, tuple(room))], axis=placement.concat
+        )
 
     def _fit(self, source: Any, room: tuple[int, ...], first_axis: int) -> Any:
         """Return a value, or an item of one, cast and grown or cut to the shape `room`."""

@@ -7,7 +7,7 @@ import numpy as np
 from anybatch._columns.columns import Column
 from anybatch._dtypes.casts import first_changed_anywhere, safe_range
 from anybatch._dtypes.join import WIDER, as_filler
-from anybatch._dtypes.names import FLOAT64, DType, dtype_name, family, limits
+from anybatch._dtypes.names import FLOAT64, DType, dtype_name, family
 from anybatch._errors import Fix
 from anybatch._fill import errors
 from anybatch._fill.pieces import pieces
@@ -25,18 +25,6 @@ def check_values(column: Column, field: FieldPlan, target: Adapter) -> None:
     if wrong := _changed_values(column, field, cast.dtype, cast.rounds):
         fixes = _wider_dtype_fix(column, field, target)
         raise errors.values_would_change(field.schema, wrong, target, fixes)
-
-
-def check_shifts(column: Column, field: FieldPlan, target: Adapter, highest: list[Any]) -> None:
-    """Fail if a value's highest element, `None` if it has none, overflows once shifted."""
-    shifted = zip(column.holders.indices, highest, field.placement.shifts or (), strict=True)
-    try:
-        sums = {index: int(top) + shift for index, top, shift in shifted if top is not None}
-    except TypeError:
-        raise errors.traced(column.site.path, "be shifted") from None
-    most = limits(field.schema.cast.dtype).max
-    if wrong := {index: total for index, total in sums.items() if total > most}:
-        raise errors.shift_overflows(field.schema, wrong, target)
 
 
 def _all_in_safe_range(column: Column, cast: Cast) -> bool:
@@ -71,7 +59,7 @@ def _wider_dtype_fix(column: Column, field: FieldPlan, target: Adapter) -> list[
         return []
     for wider in WIDER:
         held = target.dtype_for(wider)
-        if held is None or as_filler(getattr(rule, "value", 0), held) is None:
+        if held is None or as_filler(getattr(rule, "value", None) or 0, held) is None:
             continue
         if not _changed_values(column, field, held, rounds=False):
             return [Fix.rule(path, changed(rule, dtype=wider), "use a dtype that holds them")]

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from anybatch._dtypes.names import INT64, dtype_name, limits
-from anybatch._errors import BatchError, DTypeError, Fix, fault, grouped, shorten
+from anybatch._errors import BatchError, DTypeError, Fix, fault, field_name, grouped, shorten, spans
 from anybatch._frameworks.adapter import Adapter
 from anybatch._options.fixes import keep_fix
 from anybatch._options.rules import changed
@@ -42,6 +42,31 @@ def shift_overflows(field: FieldSchema, wrong: Mapping[int, int], target: Adapte
         samples=wrong,
         advice=target.narrowing_advice if field.cast.narrowed else "",
         fixes=fixes,
+    )
+
+
+def negative_indices(field: FieldSchema, wrong: Mapping[int, int]) -> BatchError:
+    """`wrong` has a negative index of each sample at fault."""
+    path, rule, distinct = field.site.path, field.rule, set(wrong.values())
+    fixes = []
+    if len(distinct) == 1 and rule.value is None:
+        fixes.append(Fix.rule(path, changed(rule, value=distinct.pop()), "leave it unshifted"))
+    return fault(
+        BatchError,
+        path,
+        "has a negative index, which would point into another sample once shifted",
+        groups=grouped(wrong.values(), wrong),
+        samples=wrong,
+        advice="Count from the front. One negative value may stand for no index, as value=.",
+        fixes=fixes,
+    )
+
+
+def indices_beyond(field: FieldSchema, wrong: Mapping[int, int]) -> str:
+    """Return the warning about indices past the end of their own samples."""
+    return (
+        f"{field_name(field.site.path)} has an index past the end of its own "
+        f"{field.rule.shift!r}, which points into another sample once shifted: {spans(wrong)}"
     )
 
 

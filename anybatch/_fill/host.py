@@ -7,9 +7,8 @@ from numpy.typing import NDArray
 
 from anybatch._columns.columns import Column
 from anybatch._dtypes.casts import assign
-from anybatch._dtypes.names import limits
-from anybatch._fill.checks import check_shifts
 from anybatch._fill.pieces import pieces
+from anybatch._fill.shifts import checked_offsets
 from anybatch._frameworks.adapter import Adapter
 from anybatch._kernel import kernel
 from anybatch._plan.placement import Placement
@@ -19,32 +18,44 @@ from anybatch._plan.plan import FieldPlan
 def fill_host(out: NDArray[Any], column: Column, field: FieldPlan, target: Adapter) -> None:
     """Write all of `out`: the column's values, cast and shifted, and the filler around them."""
     placement, filler = field.placement, field.schema.filler
-    if not column.dtypes:  # there are only empty lists
+    if placement.concat is not None:
+        _concatenate(out, column, field, target)
+    elif column.nested or column.masked or not column.dtypes:
         out[...] = _or_zero(filler, out)
-    elif column.nested or column.masked:
-        _copy_pieces(out, column, placement, _or_zero(filler, out))
-    elif placement.concat is not None:
-        _concatenate(out, column.sources, placement.concat)
+        _copy_pieces(out, column, placement, filler)
     elif placement.rows is None:
         kernel.stack(out, column.sources, placement.shapes, placement.corners(), filler)
     else:
         _stack_with_gaps(out, column, placement, filler)
     if placement.axes and field.schema.rule.mode != "constant" and out.size:
         _extend(out, placement, field.schema.rule.mode)
-    if placement.shifts:
-        _shift(out, column, field, target)
 
 
 def _or_zero(filler: NDArray[Any] | None, out: NDArray[Any]) -> NDArray[Any]:
     return np.zeros((), out.dtype) if filler is None else filler
 
 
-def _concatenate(out: NDArray[Any], sources: Any, axis: int) -> None:
-    if isinstance(sources, np.ndarray):
+def _concatenate(out: NDArray[Any], column: Column, field: FieldPlan, target: Adapter) -> None:
+    placement, sources, shift = field.placement, column.sources, field.placement.shift
+    axis, real = placement.concat or 0, out
+    if placement.sized:
+        real_part, filler_part = placement.real_and_filler()
+        real = out[real_part]
+        if shift and shift.filler is not None:
+            out[filler_part] = placement.along_the_joint(shift.filler[None], shift.per_entry)
+        else:
+            out[filler_part] = _or_zero(field.schema.filler, out)
+    if column.nested or not column.dtypes:
+        _copy_pieces(out, column, placement, None)
+    elif isinstance(sources, np.ndarray):
         rows = np.moveaxis(sources, 0, axis)
-        assign(out.reshape(rows.shape), rows)
-    else:
-        kernel.concatenate(out, sources, axis)
+        assign(real.reshape(rows.shape), rows)  # splitting an axis never copies
+    elif real.flags.c_contiguous:
+        kernel.concatenate(real, sources, axis)
+    else:  # the kernel writes whole arrays only, so the filler goes through it too
+        kernel.concatenate(out, [*sources, out[filler_part].copy()], axis)
+    if shift:
+        real += checked_offsets(real, shift, column, field, target)
 
 
 def _stack_with_gaps(
@@ -64,17 +75,17 @@ def _stack_with_gaps(
 
 
 def _copy_pieces(
-    out: NDArray[Any], column: Column, placement: Placement, filler: NDArray[Any]
+    out: NDArray[Any], column: Column, placement: Placement, filler: NDArray[Any] | None
 ) -> None:
     """Copy one array at a time, as lists of arrays and masked arrays need."""
-    if placement.concat is None:
-        out[...] = filler
+    if not column.dtypes:  # there are only empty lists
+        return
     homes = placement.homes()
     for region, piece in pieces(column, placement):
         there = out[homes[region.place]][region.destination]
         if isinstance(piece, np.ma.MaskedArray):
             assign(there, np.asarray(piece))
-            np.copyto(there, filler, where=np.ma.getmaskarray(piece))
+            np.copyto(there, _or_zero(filler, out), where=np.ma.getmaskarray(piece))
         elif there.flags.c_contiguous:
             kernel.stack(there[None], [piece], np.array([there.shape], np.int64), None, None)
         else:
@@ -91,14 +102,3 @@ def _extend(out: NDArray[Any], placement: Placement, mode: Any) -> None:
             origins = np.pad(np.arange(data.start, data.stop), margins, mode)
             for margin in (slice(data.start), slice(data.stop, None)):
                 row[margin] = row[origins[margin]]
-
-
-def _shift(out: NDArray[Any], column: Column, field: FieldPlan, target: Adapter) -> None:
-    shifts = field.placement.shifts or []
-    stretches = [out[home] for home in field.placement.homes()]
-    if int(out.max()) + shifts[-1] > limits(out.dtype).max:
-        highest = [stretch.max() if stretch.size else None for stretch in stretches]
-        check_shifts(column, field, target, highest)
-    # A shift may wrap in this dtype where the sums, which were checked, don't.
-    for stretch, shift in zip(stretches, np.array(shifts).astype(out.dtype), strict=True):
-        stretch += shift

@@ -11,7 +11,7 @@ from anybatch._errors import BatchError, ShapeError, StructureError, fault, newe
 from anybatch._fill.added import cast_table
 from anybatch._frameworks.adapter import Adapter
 from anybatch._frameworks.lookup import resolve, sliceable
-from anybatch._layout.record import NO_BATCH, Record, placement_in, record_of
+from anybatch._layout.record import NO_BATCH, Record, format_of, placement_in, record_of
 from anybatch._memory.workers import in_worker
 from anybatch._options.arguments import whole_number
 from anybatch._plan.casts import table_cast
@@ -19,7 +19,7 @@ from anybatch._plan.placement import Placement
 from anybatch._plan.plan import Plan
 from anybatch._trees.paths import nearest, prefixes
 
-_FORMAT = 1
+_NEWEST_FORMAT = 2
 
 
 class Layout:
@@ -57,10 +57,11 @@ class Layout:
     def mask(self, path: str) -> Any:
         """Return a mask over the batch axis and the padded axes that is false on padding.
 
-        It knows only sizes, so it is true on the masked cells of a masked array.
+        Under `Concat` with a size option, it is over the joined axis. It knows only sizes, so it is
+        true on the masked cells of a masked array.
         """
         placement = self._placement(path)
-        if placement.concat is not None:
+        if placement.concat is not None and not placement.sized:
             raise fault(BatchError, path, "is concatenated, so it has offsets, not a mask")
         return self._emit(path, placement.mask())
 
@@ -117,10 +118,16 @@ class Layout:
 
     def __getstate__(self) -> dict[str, Any]:
         sizes = {"count": self._count, "rows": self._rows}
-        return {"format": _FORMAT, "target": self._target, **sizes, "root": self._root}
+        # The lowest that will do, so that an older release opens all that it can.
+        return {
+            "format": format_of(self._root),
+            "target": self._target,
+            **sizes,
+            "root": self._root,
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state["format"] > _FORMAT:
+        if state["format"] > _NEWEST_FORMAT:
             raise newer_release("Layout", f"format {state['format']}")
         self._target, self._root = resolve(state["target"]), state["root"]
         self._count, self._rows = state["count"], state["rows"]

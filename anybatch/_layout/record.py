@@ -28,7 +28,7 @@ from anybatch._columns.columns import (
 )
 from anybatch._dtypes.names import dtype_of
 from anybatch._kernel import kernel
-from anybatch._plan.placement import Placement
+from anybatch._plan.placement import Placement, Shift
 from anybatch._plan.plan import FieldPlan, Plan
 from anybatch._trees.containers import DICT, container_of, split
 
@@ -38,7 +38,7 @@ Runs = tuple[tuple[Any, int], ...]
 NO_BATCH: Record = {"kind": "none", "gaps": {}}
 
 _NUMBERS = (bool, int, float, complex)
-_STORED_AS_IT_IS = ("shape", "axes", "side", "truncate", "concat", "outlines", "shifts")
+_STORED_AS_IT_IS = ("shape", "axes", "side", "truncate", "concat", "outlines")
 
 
 def record_of(node: Node, columns: Columns, plan: Plan) -> Record:
@@ -62,8 +62,28 @@ def record_of(node: Node, columns: Columns, plan: Plan) -> Record:
 
 def placement_in(record: Record) -> Placement:
     """Return the placement that an array's record holds."""
-    stored = dict(record["placement"])
-    return Placement(row_count=stored.pop("count"), **stored)
+    stored = record["placement"]
+    shift = None
+    if stored["shifts"]:
+        offsets = np.array(stored["shifts"], np.int64)
+        shift = Shift(offsets.reshape(len(offsets), -1), offsets.ndim == 2, stored.get("sentinel"))
+    return Placement(
+        **{name: stored[name] for name in _STORED_AS_IT_IS},
+        shapes=stored["shapes"],
+        row_count=stored["count"],
+        rows=stored["rows"],
+        sized=stored.get("sized", False),
+        shift=shift,
+    )
+
+
+def format_of(record: Record) -> int:
+    """Return the lowest format that holds a record and those of its children."""
+    placement = record.get("placement", {})
+    per_entry = bool(placement.get("shifts")) and type(placement["shifts"][0]) is list
+    if per_entry or "sentinel" in placement or "sized" in placement:
+        return 2
+    return max(map(format_of, record.get("children", {}).values()), default=1)
 
 
 def expand(runs: Runs) -> Iterator[Any]:
@@ -101,12 +121,18 @@ def _array(column: Column, field: FieldPlan) -> Record:
 
 
 def _stored(placement: Placement) -> dict[str, Any]:
-    return {
-        **{name: getattr(placement, name) for name in _STORED_AS_IT_IS},
-        "shapes": placement.shapes.copy(),
-        "count": placement.row_count,
-        "rows": None if placement.rows is None else list(placement.rows),
-    }
+    stored = {name: getattr(placement, name) for name in _STORED_AS_IT_IS}
+    stored["shapes"] = placement.shapes.copy()
+    stored["count"] = placement.row_count
+    stored["rows"] = None if placement.rows is None else list(placement.rows)
+    stored["shifts"] = None
+    if shift := placement.shift:
+        stored["shifts"] = (shift.offsets if shift.per_entry else shift.offsets[:, 0]).tolist()
+        if shift.sentinel is not None:
+            stored["sentinel"] = int(shift.sentinel)
+    if placement.sized:
+        stored["sized"] = True
+    return stored
 
 
 def _forms(column: Column) -> Runs:

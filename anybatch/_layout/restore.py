@@ -12,7 +12,7 @@ from anybatch._errors import ShapeError, fault
 from anybatch._frameworks.adapter import Adapter
 from anybatch._frameworks.lookup import owner_of, to_host
 from anybatch._layout.record import Record, expand, placement_in
-from anybatch._plan.placement import Placement
+from anybatch._plan.placement import Placement, Shift
 
 
 def restore(array: Any, record: Record, target: Adapter) -> list[Any]:
@@ -28,14 +28,20 @@ def restore(array: Any, record: Record, target: Adapter) -> list[Any]:
         raise fault(ShapeError, record["path"], problem, advice=advice)
     if owner and owner.name == target.name:
         owner = target.unsharded()
-    restorer, values = _Restorer(placement, owner), []
-    forms, shapes = expand(record["forms"]), placement.shapes.tolist()
-    for place, (home, form) in enumerate(zip(placement.homes(), forms, strict=True)):
-        part = whole[home]
-        if placement.shifts:
-            part = part - np.array(placement.shifts[place]).astype(record["dtype"]).item()
-        values.append(restorer.value(part, form, shapes[place], 0))
-    return values
+    if placement.shift:
+        whole = _unshifted(whole, placement, placement.shift, record["dtype"])
+    restorer = _Restorer(placement, owner)
+    each = zip(placement.homes(), expand(record["forms"]), placement.shapes.tolist(), strict=True)
+    return [restorer.value(whole[home], form, shape, 0) for home, form, shape in each]
+
+
+def _unshifted(array: Any, placement: Placement, shift: Shift, dtype: DType) -> Any:
+    """Return the real part of a shifted array, with each sample's own indices."""
+    xp = array_api_compat.array_namespace(array)
+    real = array[placement.real_and_filler()[0]]
+    offsets = placement.per_element(shift.offsets, shift.per_entry).astype(dtype, order="C")
+    own = real - xp.asarray(offsets, device=array_api_compat.device(array))
+    return own if shift.sentinel is None else xp.where(real == shift.sentinel, real, own)
 
 
 class _Restorer:

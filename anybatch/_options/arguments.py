@@ -19,6 +19,15 @@ def whole_number(name: str, value: Any, least: int | None = None) -> int:
     return int(value)
 
 
+def whole_numbers(name: str, value: Any, least: int | None) -> int | tuple[int, ...]:
+    """Check an option that must be an integer or several."""
+    if isinstance(value, list | tuple | range) or np.ndim(value) == 1:
+        if not len(value):
+            raise BatchError(f"{name} is empty")
+        return tuple(whole_number(name, item, least) for item in value)
+    return whole_number(name, value, least)
+
+
 def one_of(name: str, value: Any, choices: Sequence[Any]) -> None:
     """Check an option that must be one of a few values."""
     if not any(isinstance(value, type(choice)) and value == choice for choice in choices):

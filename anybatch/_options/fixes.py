@@ -1,5 +1,7 @@
 """The fixes that errors offer, and fitting them to the rules that the user already has."""
 
+import math
+
 from anybatch._errors import BatchError, Fix, offer
 from anybatch._options.options import Options
 from anybatch._options.rules import Concat, Drop, Keep, linked_to
@@ -31,6 +33,8 @@ def _fitted(fix: Fix, options: Options) -> Fix | None:
             return fix._replace(options={"rules": dict.fromkeys([path, *followers], new)})
         if type(old) is Keep and type(new) is not Drop:
             return None  # the fault is in an array inside the kept value
+        if type(new) is Concat and options.to and math.prod(options.to.shards) > 1:
+            return None
         same_axes = type(new) is type(old) and getattr(new, "axes", 0) == getattr(old, "axes", 0)
         if followers and not same_axes:
             return None

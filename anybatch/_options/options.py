@@ -7,8 +7,17 @@ from typing import Any
 from anybatch._dtypes.names import DType, family
 from anybatch._errors import BatchError
 from anybatch._frameworks.lookup import resolve
-from anybatch._options.arguments import dtype_option, one_of, whole_number
-from anybatch._options.rules import RULE_CLASSES, Concat, Drop, Pad
+from anybatch._options.arguments import dtype_option, one_of, whole_number, whole_numbers
+from anybatch._options.rules import (
+    RULE_CLASSES,
+    ArrayRule,
+    Concat,
+    Drop,
+    Pad,
+    as_tuple,
+    linked_to,
+    size_options,
+)
 from anybatch._options.sites import Sites
 
 
@@ -19,6 +28,7 @@ class Options:
     Attributes:
         sites: What they say about each path.
         linked_paths: The fields that others depend on, by `like` or `shift`.
+        pointed_at: Those of them whose filler is what the filler of a shifted field points at.
     """
 
     to: Any = None
@@ -40,7 +50,7 @@ class Options:
         if self.to is not None:
             self.to = resolve(self.to)
         if self.rows is not None:
-            self.rows = whole_number("rows", self.rows, least=1)
+            self.rows = whole_numbers("rows", self.rows, least=1)
         if self.max_bytes is not None:
             self.max_bytes = whole_number("max_bytes", self.max_bytes, least=0)
         if isinstance(self.missing, Mapping):
@@ -51,6 +61,14 @@ class Options:
         if type(self.sites.root.rule) is Drop:
             raise BatchError("rules: Drop() matches the whole sample, which would leave nothing")
         self.linked_paths = self._linked_paths()
+        self.pointed_at = self._pointed_at()
+
+    def row_count(self, sample_count: int) -> int:
+        """Return the rows of a batch of so many samples. If `rows` has no room, that is too few."""
+        if self.rows is None:
+            return sample_count
+        sizes = as_tuple(self.rows)
+        return min((size for size in sizes if size >= sample_count), default=max(sizes))
 
     def given(self) -> dict[str, Any]:
         """Return keyword arguments that build the same options, without those at their default."""
@@ -64,12 +82,18 @@ class Options:
         for pattern, rule in self.rules.items():
             if type(rule) is Pad and rule.like is not None:
                 paths.append(self.sites.leader(rule.like).path)
-            elif type(rule) is Concat and rule.shift is not None:
-                if type(self.sites.at(rule.shift).rule) is not Concat:
-                    problem = f"shift={rule.shift!r} must name a field under Concat"
-                    raise BatchError(f"rules[{pattern!r}]: {problem}")
-                paths.append(rule.shift)
+            elif type(rule) is Concat:
+                for path in linked_to(rule):
+                    if not isinstance(self.sites.at(path).rule, ArrayRule):
+                        problem = f"must name a field under Concat, or a count, not {path!r}"
+                        raise BatchError(f"rules[{pattern!r}]: shift {problem}")
+                    paths.append(path)
         return tuple(dict.fromkeys(paths))
+
+    def _pointed_at(self) -> frozenset[str]:
+        rules = [rule for rule in self.rules.values() if type(rule) is Concat]
+        pointing = [rule for rule in rules if size_options(rule) and rule.value is None]
+        return frozenset(path for rule in pointing for path in linked_to(rule))
 
 
 def unknown_options(arguments: Mapping[str, Any]) -> list[str]:

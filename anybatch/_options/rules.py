@@ -10,12 +10,15 @@ import numpy as np
 from anybatch._dtypes.join import as_filler
 from anybatch._dtypes.names import dtype_name
 from anybatch._errors import BatchError, DTypeError, as_code
-from anybatch._options.arguments import dtype_option, one_of, whole_number
+from anybatch._options.arguments import dtype_option, one_of, whole_number, whole_numbers
 
-# The arguments of `Pad` that fix the padded size.
+# The arguments that fix the size of a padded or concatenated axis.
 SIZE_OPTIONS = ("size", "multiple_of", "buckets", "max_size")
 # The arguments with which each rule adds a key, in the order of those keys in a batch.
-_ADDED_KEYS = {"Pad": ("mask", "lengths"), "Concat": ("offsets", "index")}
+_ADDED_KEYS = {
+    "Pad": ("mask", "lengths", "positions"),
+    "Concat": ("offsets", "index", "lengths", "positions", "mask"),
+}
 
 
 class _Rule:
@@ -64,10 +67,24 @@ class _Rule:
             elif name is not None and name is not True:
                 raise BatchError(f"{what} must be True or the name of a key, not {name!r}")
 
-    def _check_path(self, name: str) -> None:
-        value = getattr(self, name)
-        if value is not None and not isinstance(value, str):
-            raise BatchError(f"{name} must be the path of a field, as text, not {value!r}")
+    def _check_value(self: Any) -> None:
+        if not isinstance(self.value, int | float | complex | str | bytes | np.generic):
+            raise BatchError(f"value must be one number, string or date, not {self.value!r}")
+        if self.dtype is not None and as_filler(self.value, self.dtype) is None:
+            raise DTypeError(f"value {self.value!r} doesn't fit dtype={dtype_name(self.dtype)!r}")
+
+    def _check_size_options(self: Any) -> None:
+        names = size_options(self)
+        for name in names:
+            least = 1 if name == "multiple_of" else 0
+            self._set(name, whole_numbers(name, getattr(self, name), least))
+        if self.buckets is not None:
+            if not isinstance(self.buckets, tuple):
+                raise BatchError(f"buckets must be a list of sizes, not {self.buckets!r}")
+            self._set("buckets", tuple(sorted(set(self.buckets))))
+        rivals = [name for name in names if name != "max_size"]
+        if len(rivals) > 1:
+            raise BatchError(f"give only one of {' and '.join(rivals)}")
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -103,6 +120,8 @@ class Pad(_Rule):
         like: The path of another padded field whose size, side and truncation to share.
         mask: Add a boolean key that is true on real data: its name, or `True` for `<key>_mask`.
         lengths: Add a key with each sample's size on the padded axes, named likewise.
+        positions: Add a key that counts from 0 within each sample and is 0 on padding, named
+            likewise. It needs one padded axis.
         dtype: The dtype of the result, as for `Stack`.
     """
 
@@ -120,13 +139,15 @@ class Pad(_Rule):
     like: str | None = None
     mask: bool | str | None = None
     lengths: bool | str | None = None
+    positions: bool | str | None = None
     dtype: Any = None
 
     def __post_init__(self) -> None:
         one_of("side", self.side, ("right", "left", "center"))
         one_of("mode", self.mode, ("constant", "edge", "reflect", "wrap"))
         one_of("truncate", self.truncate, (None, "right", "left"))
-        self._check_path("like")
+        if self.like is not None:
+            _check_path("like", self.like)
         self._check_added_keys()
         self._check_dtype()
         self._check_value()
@@ -134,36 +155,19 @@ class Pad(_Rule):
         self._check_sizes()
         self._check_like()
 
-    def _check_value(self) -> None:
-        if not isinstance(self.value, int | float | complex | str | bytes | np.generic):
-            raise BatchError(f"value must be one number, string or date, not {self.value!r}")
-        if self.dtype is not None and as_filler(self.value, self.dtype) is None:
-            raise DTypeError(f"value {self.value!r} doesn't fit dtype={dtype_name(self.dtype)!r}")
-
     def _check_axes(self) -> None:
         if self.axes is not None:
-            self._set("axes", _integers("axes", self.axes, least=None))
+            self._set("axes", whole_numbers("axes", self.axes, least=None))
         if isinstance(self.axes, tuple) and len(set(self.axes)) < len(self.axes):
             raise BatchError(f"axes names an axis twice: {self.axes}")
 
     def _check_sizes(self) -> None:
-        names = size_options(self)
-        for name in names:
-            least = 1 if name == "multiple_of" else 0
-            self._set(name, _integers(name, getattr(self, name), least))
-        if self.buckets is not None:
-            if not isinstance(self.buckets, tuple):
-                raise BatchError(f"buckets must be a list of sizes, not {self.buckets!r}")
-            self._set("buckets", tuple(sorted(set(self.buckets))))
-        axis_count = len(as_tuple(self.axes))
+        self._check_size_options()
         for name in ("size", "multiple_of", "max_size"):
             value = getattr(self, name)
-            if isinstance(value, tuple) and len(value) != axis_count:
+            if isinstance(value, tuple) and len(value) != len(as_tuple(self.axes)):
                 raise BatchError(f"{name}={value} needs axes= to name {len(value)} axes")
-        rivals = [name for name in names if name != "max_size"]
-        if len(rivals) > 1:
-            raise BatchError(f"give only one of {' and '.join(rivals)}")
-        has_limit = any(name != "multiple_of" for name in names)
+        has_limit = any(name != "multiple_of" for name in size_options(self))
         if self.truncate and not has_limit and self.like is None:
             raise BatchError("truncate needs a limit to cut at: give size, buckets or max_size")
 
@@ -183,8 +187,18 @@ class Concat(_Rule):
         offsets: Add a key with where each sample starts, and where the last ends: its name, or
             `True` for `<key>_offsets`.
         index: Add a key with the sample of each element, named likewise.
-        shift: The path of another concatenated field. Each sample's offset there is added to
-            its values here, as a graph's edge list needs.
+        lengths: Add a key with each sample's number of elements, named likewise.
+        positions: Add a key that counts from 0 within each sample, named likewise.
+        mask: Add a boolean key that is true on real elements, named likewise.
+        shift: What the integers here point into: the path of a concatenated field, of a container
+            of such fields or of a count per sample. Each sample's offset there is added to them,
+            as a graph's edge list needs. A tuple has a path for each entry of the other axis.
+        size: Grow the total to this size, with filler at the end.
+        multiple_of: Grow it to a multiple of this.
+        buckets: Grow it to the smallest of these sizes that fits.
+        value: What the filler holds. By default that is 0, and under `shift` the index of the
+            first filler element that it can point at. Under `shift` it must be negative, and
+            entries that equal it are not shifted.
         dtype: The dtype of the result, as for `Stack`.
     """
 
@@ -193,14 +207,36 @@ class Concat(_Rule):
     _: KW_ONLY
     offsets: bool | str | None = None
     index: bool | str | None = None
-    shift: str | None = None
+    lengths: bool | str | None = None
+    positions: bool | str | None = None
+    mask: bool | str | None = None
+    shift: str | Sequence[str] | None = None
+    size: int | None = None
+    multiple_of: int | None = None
+    buckets: Sequence[int] | None = None
+    value: Any = None
     dtype: Any = None
 
     def __post_init__(self) -> None:
         self._set("axis", whole_number("axis", self.axis))
         self._check_added_keys()
-        self._check_path("shift")
         self._check_dtype()
+        for name in ("size", "multiple_of"):
+            if getattr(self, name) is not None:
+                whole_number(name, getattr(self, name))
+        self._check_size_options()
+        if self.value is not None:
+            self._check_value()
+        if self.shift is not None:
+            self._check_shift()
+
+    def _check_shift(self) -> None:
+        if isinstance(self.shift, list | tuple) and self.shift:
+            self._set("shift", tuple(self.shift))
+        for path in linked_to(self) or [self.shift]:
+            _check_path("shift", path)
+        if self.value is not None and whole_number("value", self.value) >= 0:
+            raise BatchError(f"value must be negative under shift: {self.value} may be an index")
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -259,7 +295,7 @@ def linked_to(rule: Rule) -> tuple[str, ...]:
     if isinstance(rule, Pad) and rule.like is not None:
         return (rule.like,)
     if isinstance(rule, Concat) and rule.shift is not None:
-        return (rule.shift,)
+        return as_tuple(rule.shift)
     return ()
 
 
@@ -275,8 +311,8 @@ def free_axes(rule: Rule) -> Any:
     return rule.axis if isinstance(rule, Concat) else ()
 
 
-def as_tuple(value: Any) -> tuple[int, ...]:
-    """Return an option that is one int or several as a tuple."""
+def as_tuple(value: Any) -> tuple[Any, ...]:
+    """Return an option that is one value or several as a tuple."""
     return value if isinstance(value, tuple) else (value,)
 
 
@@ -285,9 +321,6 @@ def _is_default(rule: _Rule, name: str) -> bool:
     return type(value) is type(default) and value == default
 
 
-def _integers(name: str, value: Any, least: int | None) -> int | tuple[int, ...]:
-    if isinstance(value, list | tuple | range) or np.ndim(value) == 1:
-        if not len(value):
-            raise BatchError(f"{name} is empty")
-        return tuple(whole_number(name, item, least) for item in value)
-    return whole_number(name, value, least)
+def _check_path(name: str, value: Any) -> None:
+    if not isinstance(value, str):
+        raise BatchError(f"{name} must be the path of a field, as text, not {value!r}")

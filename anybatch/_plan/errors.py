@@ -1,6 +1,6 @@
 """The errors of the second stage: dtypes and shapes that don't suit each other or the options."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ from anybatch._errors import (
 from anybatch._frameworks.adapter import Adapter
 from anybatch._memory.limit import machine_memory
 from anybatch._options.fixes import CHOOSE, keep_fix
-from anybatch._options.rules import SIZE_OPTIONS, Pad, Stack, as_tuple, changed
+from anybatch._options.rules import SIZE_OPTIONS, Concat, Pad, Stack, as_tuple, changed
 from anybatch._options.sites import Site
 from anybatch._plan.plan import Cast, FieldPlan, FieldSchema
 from anybatch._trees.containers import is_record
@@ -84,6 +84,11 @@ def size_needs_axes(site: Site, rank: int) -> BatchError:
     return fault(ShapeError, site.path, problem, advice=advice)
 
 
+def positions_need_one_axis(column: Column, count: int) -> BatchError:
+    problem = f"is padded on {count} axes, but positions count along one"
+    return fault(ShapeError, column.site.path, problem, advice="Say which, as in axes=0.")
+
+
 # Fields that depend on others
 
 
@@ -96,10 +101,60 @@ def like_other_axes(column: Column, leader: Site, own: int, theirs: int) -> Batc
     return fault(ShapeError, column.site.path, problem, advice="Give both as many axes=.")
 
 
-def shift_not_concatenated(column: Column) -> BatchError:
-    problem = f"is shifted by {column.rule.shift!r}, which is not concatenated in this batch"
-    advice = 'If some samples lack that field, give it missing="fill".'
+def shift_not_concatenated(column: Column, path: str) -> BatchError:
+    problem = f"is shifted by {path!r}, which is not concatenated in this batch, nor a count"
+    advice = 'Give that field Concat(), and missing="fill" if some samples lack it.'
     return fault(StructureError, column.site.path, problem, advice=advice)
+
+
+def shift_entries(column: Column, shape: tuple[int, ...]) -> BatchError:
+    count = len(column.rule.shift)
+    problem = f"would be {shape}, which doesn't suit shift={column.rule.shift}"
+    advice = f"A tuple of {count} paths needs two axes, with {count} entries on the one not joined."
+    return fault(ShapeError, column.site.path, problem, advice=advice)
+
+
+def lengths_disagree(
+    column: Column, path: str, lengths: Mapping[str, Any], indices: Sequence[int]
+) -> BatchError:
+    """`lengths` has each row's length for each concatenated field in the container at `path`."""
+    by_row = zip(indices, zip(*lengths.values(), strict=True), strict=False)
+    wrong = {index: own for index, own in by_row if len(set(own)) > 1}
+    labels = (", ".join(map("{} {}".format, lengths, own)) for own in wrong.values())
+    return fault(
+        ShapeError,
+        column.site.path,
+        f"is shifted by {path!r}, whose fields differ in length",
+        groups=grouped(labels, wrong),
+        samples=wrong,
+        advice="Name the one field that it points into.",
+    )
+
+
+def bad_counts(counts: Column, indices: Sequence[int]) -> BatchError:
+    problem = "is a count for shift, so it must be an integer from 0 up"
+    return fault(DTypeError, counts.site.path, problem, groups={"in": indices})
+
+
+def count_needs_value(column: Column, path: str) -> BatchError:
+    problem = f"is shifted by the count {path!r}, so there is no filler for its own to point at"
+    fix = Fix.rule(column.site.path, changed(column.rule, value=-1), "mark its filler with -1")
+    return fault(BatchError, column.site.path, problem, fixes=[fix])
+
+
+def nothing_to_point_at(column: Column, target: Column) -> BatchError:
+    path, other = column.site.path, target.site.path
+    problem = f"has a size option, so its filler needs filler in {other!r} to point at"
+    fix = Fix.rule(path, changed(column.rule, value=-1), "mark its filler with -1")
+    advice = f"Give {other!r} size, multiple_of or buckets too. Otherwise:"
+    return fault(BatchError, path, problem, advice=advice, fixes=[fix])
+
+
+def filler_overflows(column: Column, cast: Cast, index: int) -> BatchError:
+    path = column.site.path
+    problem = f"is {cast.dtype}, which can't hold {index}, the index that its filler points at"
+    fix = Fix.rule(path, changed(column.rule, dtype="int64"), "use a wider dtype")
+    return fault(DTypeError, path, problem, fixes=[] if cast.narrowed else [fix])
 
 
 def shift_needs_integers(column: Column, cast: Cast) -> BatchError:
@@ -124,13 +179,17 @@ def sizes_differ(column: Column, field: FieldSchema, ragged: list[int]) -> Batch
         sizes = ("*" if axis in field.axes else size for axis, size in enumerate(shape))
         return str(tuple(sizes)).replace("'", "")
 
+    fixes = _pad_fix(column, field, axes, "pad to the largest")
+    if type(axes) is int and type(field.rule) is Stack and not column.masked:
+        joined = Concat(axes, dtype=field.rule.dtype)
+        fixes.append(Fix.rule(column.site.path, joined, "join them end to end"))
     return fault(
         ShapeError,
         column.site.path,
         f"differs on {'axis' if len(wrong) == 1 else 'axes'} {', '.join(map(str, wrong))}",
         groups=grouped(map(label, column.shapes.tolist()), column.holders.indices),
         advice=CHOOSE,
-        fixes=[*_pad_fix(column, field, axes, "pad to the largest"), keep_fix(column.site.path)],
+        fixes=[*fixes, keep_fix(column.site.path)],
     )
 
 
@@ -152,6 +211,19 @@ def too_long(column: Column, sizing: Site, axis: int, size: int) -> BatchError:
             Fix.rule(sizing.path, unlimited, "pad to the largest"),
         ],
     )
+
+
+def total_too_large(column: Column, field: FieldSchema, total: int, size: int) -> BatchError:
+    path = column.site.path
+    spare = " and one of filler for others to point at" if field.spare else ""
+    problem = f"has {total} elements in this batch{spare}, more than {size}"
+    advice = (
+        f'BudgetSampler(cost="sum") with a budget of {size - field.spare} keeps batches within '
+        "that. Otherwise:"
+    )
+    rounding = changed(field.rule, size=None, buckets=None, multiple_of=max(size, 1))
+    fix = Fix.rule(path, rounding, "let it grow in steps")
+    return fault(ShapeError, path, problem, advice=advice, fixes=[fix])
 
 
 def nothing_to_repeat(column: Column) -> BatchError:
@@ -230,7 +302,9 @@ def _pad_fix(
     if not pads or set(counted) != set(field.axes):
         if rule.like is not None:
             return []  # without it, the field would silently fall out of line
-        rule = changed(rule, axes=axes, truncate=None, **dict.fromkeys(SIZE_OPTIONS))
+        rule = changed(
+            rule, axes=axes, truncate=None, positions=None, **dict.fromkeys(SIZE_OPTIONS)
+        )
     if column.ragged_inside() or 0 in column.smallest:
         rule = changed(rule, mode="constant")  # no other mode takes such samples
     return [Fix.rule(column.site.path, changed(rule, mask=mask or rule.mask), effect)]

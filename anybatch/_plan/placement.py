@@ -16,8 +16,6 @@ Index = tuple[Any, ...]
 Outline = Shape | list["Outline"]  # an array's shape, or the outlines of a list's items
 Allocate = Callable[[Shape, DType], NDArray[Any]]
 
-_BYTES_PER_INT = 40  # in a list
-
 
 class Region(NamedTuple):
     """The part of one array that goes into the batch.
@@ -33,6 +31,24 @@ class Region(NamedTuple):
     steps: tuple[int, ...]
     source: Index
     destination: Index
+
+
+class Shift(NamedTuple):
+    """What is added to the indices of a concatenated field.
+
+    Attributes:
+        offsets: A row for each value, with a column for each path that `shift` names.
+        per_entry: Whether those columns go with the other axis's entries. If not, there is one.
+        sentinel: The index that is not shifted, if there is one.
+        counts: Like `offsets`, how many elements each value may point at.
+        filler: For each column, the index that filler holds, unless that is the pad value.
+    """
+
+    offsets: Sizes
+    per_entry: bool = False
+    sentinel: int | None = None
+    counts: Sizes | None = None
+    filler: Sizes | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +67,8 @@ class Placement:
         side: Where the padding goes.
         truncate: The end that is cut from a value that is too long.
         concat: The axis that is joined.
-        shifts: What is added to each value's elements.
+        sized: Whether a size option sets the length of that axis, so that it may end in filler.
+        shift: What is added to each value's elements.
     """
 
     shape: Shape
@@ -63,12 +80,13 @@ class Placement:
     side: str = "right"
     truncate: str | None = None
     concat: int | None = None
-    shifts: list[int] | None = None
+    sized: bool = False
+    shift: Shift | None = None
 
     def table_bytes(self) -> int:
         """Return about how much memory the entries for each value take."""
         shapes = self.shapes.nbytes if self.shapes.strides[0] else 0  # one shape may serve all
-        return shapes + _BYTES_PER_INT * len(self.shifts or ())
+        return shapes + (2 * self.shift.offsets.nbytes if self.shift else 0)
 
     # Where the values go
 
@@ -112,6 +130,30 @@ class Placement:
         cut = slack if self.truncate == "left" else 0
         return np.where(slack < 0, cut, self._before(slack))
 
+    # Under `Concat`
+
+    def real_and_filler(self) -> tuple[Index, Index]:
+        """Return the index of all the values' elements, and that of the filler after them."""
+        before = [slice(None)] * (self.concat or 0)
+        total = int(self.shapes[:, self.concat].sum())
+        return (*before, slice(total), ...), (*before, slice(total, None), ...)
+
+    def entries(self) -> int:
+        """Return the size of the axis that is not joined, in an array that has two."""
+        return self.shape[0] if self.concat else self.shape[1]
+
+    def per_element(self, table: Sizes, per_entry: bool) -> Sizes:
+        """Repeat a `Shift`'s row for each value's elements, in a shape that broadcasts to them."""
+        return self.along_the_joint(table.repeat(self.shapes[:, self.concat], axis=0), per_entry)
+
+    def along_the_joint(self, table: Sizes, per_entry: bool) -> Sizes:
+        """Lay a table's rows on the joined axis and, if `per_entry`, its columns on the other."""
+        if per_entry:
+            return table.T if self.concat else table
+        return table.reshape(
+            [len(table) if a == self.concat else 1 for a in range(len(self.shape))]
+        )
+
     # Tables with an entry for each row
 
     def by_row(self, table: NDArray[Any]) -> NDArray[Any]:
@@ -153,17 +195,18 @@ class Placement:
 
     def shape_of(self, what: str) -> Shape:
         """Return the shape of an added key."""
-        match what:
-            case "mask":
-                return (self.row_count, *[self.shape[axis + 1] for axis in sorted(self.axes)])
-            case "lengths":
-                one_axis = len(self.axes) == 1
-                return (self.row_count,) if one_axis else (self.row_count, len(self.axes))
-            case "offsets":
-                return (self.row_count + 1,)
-        return (self.shape[self.concat or 0],)
+        if what == "offsets":
+            return (self.row_count + 1,)
+        if what == "lengths":
+            one_axis = self.concat is not None or len(self.axes) == 1
+            return (self.row_count,) if one_axis else (self.row_count, len(self.axes))
+        if self.concat is not None:
+            return (self.shape[self.concat],)
+        return (self.row_count, *[self.shape[axis + 1] for axis in sorted(self.axes)])
 
     def mask(self, allocate: Allocate = np.empty) -> NDArray[np.bool_]:
+        if self.concat is not None:
+            return np.arange(self.shape[self.concat]) < self.shapes[:, self.concat].sum()
         axes = sorted(self.axes)
         if not axes:
             return self.by_row(np.ones(len(self.shapes), bool))
@@ -179,15 +222,30 @@ class Placement:
         return mask
 
     def lengths(self) -> Sizes:
+        if self.concat is not None:
+            return self.by_row(self.shapes[:, self.concat])
         return self.sizes().take(self.axes[0] if len(self.axes) == 1 else self.axes, axis=1)
 
     def offsets(self) -> Sizes:
         offsets = np.zeros(self.row_count + 1, np.int64)
-        self.sizes()[:, self.concat].cumsum(out=offsets[1:])
+        self.lengths().cumsum(out=offsets[1:])
         return offsets
 
     def index(self) -> Sizes:
-        return np.arange(self.row_count, dtype=np.int64).repeat(self.sizes()[:, self.concat])
+        lengths = self.lengths()
+        filler = self.shape[self.concat or 0] - lengths.sum()
+        return np.arange(self.row_count + 1, dtype=np.int64).repeat(np.append(lengths, filler))
+
+    def positions(self) -> Sizes:
+        if self.concat is None:
+            (axis,) = self.axes
+            counted = np.arange(self.shape[axis + 1], dtype=np.int64) - self.starts()[:, [axis]]
+            return counted * self.mask()
+        offsets = self.offsets()
+        positions = np.arange(self.shape[self.concat], dtype=np.int64)
+        positions[: offsets[-1]] -= offsets[:-1].repeat(self.lengths())
+        positions[offsets[-1] :] = 0
+        return positions
 
     def _before(self, slack: Any) -> Any:
         """Return how much of the padding goes before the data, for one int or a table."""

@@ -44,6 +44,7 @@ class FieldSchema(NamedTuple):
         given_axes: The axes on which samples may differ, as its rule or its leader's gives them.
         axes: The same, counted from the front.
         leader: The field whose size options hold for all that `like` joins to it, if any does.
+        spare: The elements of filler that it always keeps, for another field's filler to point at.
         added: For each key that its rule adds, what that holds and its cast.
     """
 
@@ -54,6 +55,7 @@ class FieldSchema(NamedTuple):
     given_axes: Any
     axes: tuple[int, ...]
     leader: Site | None
+    spare: int
     added: Mapping[str, Cast]
 
 

@@ -13,6 +13,7 @@ from anybatch._plan.limits import check_shards, check_size
 from anybatch._plan.plan import ArrayPlan, FieldPlan, Plan, Schema
 from anybatch._plan.schema import make_schema
 from anybatch._plan.shapes import place_fields
+from anybatch._plan.shifts import is_count
 
 # All that a schema and a plan depend on in a column, and so all that their caches compare.
 _TYPES = attrgetter("site", "dtype", "dtypes", "rank", "blank")
@@ -34,11 +35,11 @@ class Planner:
     def plan(self, columns: Columns) -> Plan:
         """Return the plan for these columns, or raise what is wrong with their dtypes or shapes."""
         target = self._options.to or _choose_target(columns.fields)
-        key = (columns.sample_count, columns.links, *map(_TYPES_AND_SHAPES, columns.fields))
+        key = (len(columns.indices), columns.links, *map(_TYPES_AND_SHAPES, columns.fields))
         plan = self._plans.get(key)
         if plan is None or not _still_holds(plan.schema, target):
             plan = _make_plan(columns, self._schema(columns, target), self._options)
-            if all(map(_is_regular, columns.fields)):
+            if _may_repeat(columns):
                 self._plans.put(key, plan, _weight(plan.schema) + _tables_weight(plan))
         return plan
 
@@ -62,7 +63,7 @@ def _make_plan(columns: Columns, schema: Schema, options: Options) -> Plan:
             arrays[Slot(number, what)] = ArrayPlan(field.site, placement.shape_of(what), cast)
     if schema.row_mask:
         arrays[ROW_MASK] = ArrayPlan(options.sites.root, (columns.row_count,), schema.row_mask)
-    plan = Plan(schema, tuple(fields), arrays, columns.sample_count, columns.row_count)
+    plan = Plan(schema, tuple(fields), arrays, len(columns.indices), columns.row_count)
     if schema.target.shards:
         check_shards(plan, options.row_mask)
     check_size(plan, columns, options.max_bytes)
@@ -90,6 +91,12 @@ def _still_holds(schema: Schema, target: Adapter) -> bool:
         if now is not answer and (now is None or answer is None or now != answer):
             return False
     return True
+
+
+def _may_repeat(columns: Columns) -> bool:
+    """Tell whether a plan follows from its key alone."""
+    linked = [columns.fields[link.field] for link in columns.links if link.field is not None]
+    return all(map(_is_regular, columns.fields)) and not any(map(is_count, linked))
 
 
 def _is_regular(column: Column) -> bool:

@@ -7,11 +7,12 @@ from anybatch._dtypes.names import BOOL, INT64
 from anybatch._frameworks.adapter import Adapter
 from anybatch._kernel.python import MAX_RANK
 from anybatch._options.options import Options
-from anybatch._options.rules import Pad, as_tuple, free_axes, size_options
+from anybatch._options.rules import Concat, Pad, as_tuple, free_axes, size_options
 from anybatch._options.sites import Site
 from anybatch._plan import errors
 from anybatch._plan.casts import choose_cast, choose_filler, table_cast
 from anybatch._plan.plan import FieldSchema, Schema
+from anybatch._trees.paths import prefixes
 
 
 def make_schema(columns: Columns, options: Options, target: Adapter) -> Schema:
@@ -41,12 +42,17 @@ def _field_schema(
         sizing = leader or site
         if len(axes) > 1 and sizing.rule.axes is None and size_options(sizing.rule):
             raise errors.size_needs_axes(sizing, len(axes))
+        if rule.positions and len(axes) != 1:
+            raise errors.positions_need_one_axis(column, len(axes))
+    if getattr(rule, "value", None) is not None:
         filler = choose_filler(column, cast, target)
+    pointed_at = not options.pointed_at.isdisjoint(["", *prefixes(site.path)])
+    spare = int(pointed_at and type(rule) is Concat)
     added = {}
     if rule is site.rule:
         for what, _ in site.added:
             added[what] = table_cast(BOOL if what == "mask" else INT64, options.dtypes, target)
-    return FieldSchema(site, rule, cast, filler, given_axes, axes, leader, added)
+    return FieldSchema(site, rule, cast, filler, given_axes, axes, leader, spare, added)
 
 
 def _linked_by_like(columns: Columns, options: Options) -> dict[int, tuple[Site, Any]]:

@@ -1,14 +1,13 @@
 """Planning each field's shape: which axes must agree, and how far the others are padded."""
 
-from dataclasses import replace
 from typing import Any
 
 from anybatch._columns.columns import Column, Columns, Nest
-from anybatch._dtypes.names import number_kind
-from anybatch._options.rules import Concat, Pad, as_tuple
+from anybatch._options.rules import Concat, Pad, as_tuple, size_options
 from anybatch._plan import errors
 from anybatch._plan.placement import Outline, Placement
 from anybatch._plan.plan import FieldSchema, Schema
+from anybatch._plan.shifts import shifted
 
 
 def place_fields(columns: Columns, schema: Schema) -> list[Placement]:
@@ -19,20 +18,21 @@ def place_fields(columns: Columns, schema: Schema) -> list[Placement]:
     pairs = [(_with_its_axes(column, field), field) for column, field in pairs]
     shared_sizes = _shared_sizes(pairs)
     placements = [_place(column, field, columns, shared_sizes) for column, field in pairs]
-    by_path = {
-        link.path: placements[link.field] for link in columns.links if link.field is not None
-    }
-    for number, (column, field) in enumerate(pairs):
+    for number, field in enumerate(schema.fields):
         if type(field.rule) is Concat and field.rule.shift is not None:
-            other = by_path.get(field.rule.shift)
-            placements[number] = _shifted(column, field, placements[number], other)
+            placements[number] = shifted(number, field, columns, placements)
     return placements
 
 
 def _with_its_axes(column: Column, field: FieldSchema) -> Column:
-    """Give a column of empty lists the axes that it takes from its leader."""
-    if column.blank and field.leader and field.given_axes is not None:
+    """Give a column of empty lists the axes that its leader or its shifts call for."""
+    if not column.blank:
+        return column
+    if field.leader and field.given_axes is not None:
         return column.with_axes(as_tuple(field.given_axes))
+    if type(field.rule) is Concat and isinstance(field.rule.shift, tuple):
+        entries = len(field.rule.shift)
+        return column.emptied((entries, 0) if field.rule.axis in (1, -1) else (0, entries))
     return column
 
 
@@ -57,16 +57,22 @@ def _place(
     rows, outlines = column.holders.rows, _outlines(column) if column.nested else None
     room = list(column.largest)  # of one row
     if type(field.rule) is Concat:
-        (axis,) = field.axes
-        room[axis] = sum(column.shapes[:, axis].tolist())  # NumPy's sum could overflow
-        return Placement(tuple(room), column.shapes, row_count, rows, outlines, concat=axis)
+        axis, sized = field.rule.axis % len(room), bool(size_options(field.rule))
+        needed = sum(column.shapes[:, axis].tolist())  # NumPy's sum could overflow
+        room[axis] = _grown_size(field.rule, 0, needed + field.spare) if sized else needed
+        if sized and room[axis] < needed + field.spare:
+            raise errors.total_too_large(column, field, needed, room[axis])
+        shape = tuple(room)
+        return Placement(shape, column.shapes, row_count, rows, outlines, concat=axis, sized=sized)
     if type(field.rule) is not Pad:
         return Placement((row_count, *room), column.shapes, row_count, rows, outlines)
 
     sizing: Pad = field.leader.rule if field.leader else field.rule
     for number, axis in enumerate(field.axes):
         needed = shared_sizes[field.leader.path][number] if field.leader else room[axis]
-        room[axis] = _padded_size(sizing, number, needed)
+        room[axis] = _grown_size(sizing, number, needed)
+        if sizing.max_size is not None:
+            room[axis] = min(room[axis], _for_axis(sizing.max_size, number))
         if room[axis] < column.largest[axis] and not sizing.truncate:
             raise errors.too_long(column, field.leader or field.site, axis, room[axis])
     if field.rule.mode != "constant" and 0 not in room and 0 in column.smallest:
@@ -77,34 +83,19 @@ def _place(
     )
 
 
-def _padded_size(rule: Pad, number: int, needed: int) -> int:
-    """Return the size of the padded axis with this number, whose largest sample needs `needed`."""
-    size = needed
+def _grown_size(rule: Pad | Concat, number: int, needed: int) -> int:
+    """Return the size that a rule gives the free axis with this number, which may be too small."""
     if rule.size is not None:
-        size = _for_axis(rule.size, number)
-    elif rule.multiple_of is not None:
-        size += -needed % _for_axis(rule.multiple_of, number)
-    elif rule.buckets is not None:
-        size = next((bucket for bucket in rule.buckets if bucket >= needed), rule.buckets[-1])
-    return size if rule.max_size is None else min(size, _for_axis(rule.max_size, number))
+        return _for_axis(rule.size, number)
+    if rule.multiple_of is not None:
+        return needed + -needed % _for_axis(rule.multiple_of, number)
+    if rule.buckets is not None:
+        return next((bucket for bucket in rule.buckets if bucket >= needed), rule.buckets[-1])
+    return needed
 
 
 def _for_axis(option: Any, number: int) -> int:
     return option[number] if isinstance(option, tuple) else option
-
-
-def _shifted(
-    column: Column, field: FieldSchema, placement: Placement, other: Placement | None
-) -> Placement:
-    """Return a placement that adds each sample's offset in `other` to its values."""
-    if 0 in placement.shape:
-        return placement
-    if other is None or other.concat is None:
-        raise errors.shift_not_concatenated(column)
-    if number_kind(field.cast.dtype) not in ("i", "u"):
-        raise errors.shift_needs_integers(column, field.cast)
-    offsets = other.offsets().tolist()
-    return replace(placement, shifts=[offsets[row] for row in placement.each_row()])
 
 
 def _check_agreement(column: Column, field: FieldSchema) -> None:

@@ -101,10 +101,9 @@ def test_shift_renumbers_the_edges_of_graphs(collate, to):
 
 def test_a_shift_beyond_the_dtype_is_fine_if_the_sums_fit():
     graphs = [{"x": np.ones(200), "e": np.int8([5])}, {"x": np.ones(1), "e": np.int8([-100])}]
-    made, layout = ab.batch(
-        graphs, rules={"x": ab.Concat(), "e": ab.Concat(shift="x")}, return_layout=True
-    )
-    check(made["e"], [5, 100], dtype="i1")
+    rules = {"x": ab.Concat(), "e": ab.Concat(shift="x", value=-100)}
+    made, layout = ab.batch(graphs, rules=rules, return_layout=True)
+    check(made["e"], [5, -100], dtype="i1")
     check(ab.unbatch(made, layout)[1]["e"], [-100], dtype="i1")
 
 

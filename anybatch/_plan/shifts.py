@@ -1,0 +1,100 @@
+"""Planning `Concat(shift=)`: what is added to each sample's indices, and where filler points."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from anybatch._columns.columns import Column, Columns, Link
+from anybatch._dtypes.names import limits, number_kind
+from anybatch._frameworks.lookup import to_host
+from anybatch._kernel.python import Sizes
+from anybatch._options.rules import linked_to, size_options
+from anybatch._plan import errors
+from anybatch._plan.placement import Placement, Shift
+from anybatch._plan.plan import FieldSchema
+
+
+def shifted(
+    number: int, field: FieldSchema, columns: Columns, placements: Sequence[Placement]
+) -> Placement:
+    """Return the placement of the field with this number, with its `Shift`."""
+    column, placement, rule = columns.fields[number], placements[number], field.rule
+    if 0 in placement.shape:
+        return placement
+    if number_kind(field.cast.dtype) not in ("i", "u"):
+        raise errors.shift_needs_integers(column, field.cast)
+    per_entry = isinstance(rule.shift, tuple)
+    if per_entry and (len(placement.shape) != 2 or placement.entries() != len(rule.shift)):
+        raise errors.shift_entries(column, placement.shape)
+
+    points_at_filler = placement.sized and rule.value is None
+    links = {link.path: link for link in columns.links}
+    counts = np.empty((columns.row_count, len(linked_to(rule))), np.int64)
+    for entry, path in enumerate(linked_to(rule)):
+        targets = {columns.fields[n].site.path: placements[n] for n in links[path].fields}
+        counts[:, entry] = _counts(column, links[path], columns, targets, points_at_filler)
+    ends = counts.cumsum(axis=0)
+    rows = slice(len(placement.shapes)) if placement.rows is None else list(placement.rows)
+    filler = ends[-1] if points_at_filler else None
+    if filler is not None and filler.max() > limits(field.cast.dtype).max:
+        raise errors.filler_overflows(column, field.cast, int(filler.max()))
+    shift = Shift((ends - counts)[rows], per_entry, rule.value, counts[rows], filler)
+    return replace(placement, shift=shift)
+
+
+def is_count(column: Column) -> bool:
+    """Tell whether a field that `shift` names is a count, whose values the plan reads."""
+    return column.rank == 0
+
+
+def _counts(
+    column: Column,
+    link: Link,
+    columns: Columns,
+    targets: Mapping[str, Placement],
+    points_at_filler: bool,
+) -> Sizes | int:
+    """Return, for each row, how many elements its indices may point at.
+
+    Args:
+        column: The shifted field.
+        link: What it is shifted by.
+        columns: The batch's columns.
+        targets: The placements of the fields at or below the link, by path.
+        points_at_filler: Whether the shifted field's filler needs filler there to point at.
+    """
+    if link.field is not None and is_count(columns.fields[link.field]):
+        if points_at_filler:
+            raise errors.count_needs_value(column, link.path)
+        return targets[link.path].by_row(_read_counts(columns.fields[link.field]))
+    lengths = {path: one.lengths() for path, one in targets.items() if one.concat is not None}
+    if not lengths:
+        if 0 in column.largest and link.open:  # there is no index, and nothing to point at
+            return 0
+        raise errors.shift_not_concatenated(column, link.path)
+    for number in link.fields if points_at_filler else ():
+        target = columns.fields[number]
+        if target.site.path in lengths and not size_options(target.rule):
+            raise errors.nothing_to_point_at(column, target)
+    if len(lengths) == 1:
+        return lengths.popitem()[1]
+    # A sample that lacks one of a container's fields would put the rest out of line with it.
+    table = np.stack(list(lengths.values()))
+    if (table != table[0]).any():
+        raise errors.lengths_disagree(column, link.path, lengths, columns.indices)
+    return table[0]
+
+
+def _read_counts(column: Column) -> Sizes:
+    if number_kind(column.dtype) not in ("i", "u") or column.masked:
+        raise errors.bad_counts(column, column.holders.indices)
+    if isinstance(column.sources, np.ndarray):
+        counts = column.sources.tolist()
+    else:
+        counts = [int(to_host(source)) for source in column.sources]
+    most = limits(np.dtype("int64")).max // max(len(counts), 1)  # so that their sum fits
+    pairs = zip(column.holders.indices, counts, strict=True)
+    if wrong := [index for index, count in pairs if not 0 <= count <= most]:
+        raise errors.bad_counts(column, wrong)
+    return np.array(counts, np.int64)
