@@ -137,18 +137,6 @@ def ranks(path: str, shapes: list[Shape], indices: Sequence[int]) -> BatchError:
     return fault(ShapeError, path, "differs in rank", groups=groups, advice=advice, fixes=fixes)
 
 
-def axis_names(path: str, named: list[tuple[int, tuple[Any, ...]]]) -> BatchError:
-    indices, names = zip(*named, strict=True)
-    return fault(
-        ShapeError,
-        path,
-        "differs in its axis names",
-        groups=grouped(names, indices),
-        advice="Transpose or rename them to agree. Otherwise:",
-        fixes=[keep_fix(path)],
-    )
-
-
 def no_common_dtype(path: str, by_sample: Mapping[int, list[DType]]) -> BatchError:
     names = [dtype_name(own[-1]) if own else "Python numbers" for own in by_sample.values()]
     groups = grouped(names, by_sample)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anybatch._columns.columns import Column, Holders
+from anybatch._columns.labels import unit_of
 from anybatch._columns.sources import read_one_by_one
 from anybatch._dtypes.join import join
 from anybatch._dtypes.names import canonical, number_kind
@@ -21,6 +22,7 @@ from anybatch._options.sites import Site
 # It returns `None` where a value needs a closer look.
 _BulkReader = Callable[[Site, Holders, list[Any]], Column | None]
 
+_ONLY_VALUES = frozenset({np.ndarray, np.memmap, np.matrix})
 _MORE_THAN_VALUES = (np.ma.MaskedArray, StandIn)
 
 
@@ -49,7 +51,7 @@ def read_dense(site: Site, holders: Holders, values: Any, array: NDArray[Any]) -
 @lru_cache(maxsize=1024)
 def _bulk_reader(types: tuple[type, ...]) -> _BulkReader | None:
     if all(issubclass(t, np.ndarray) and not issubclass(t, _MORE_THAN_VALUES) for t in types):
-        return _numpy_arrays
+        return _numpy_arrays if _ONLY_VALUES.issuperset(types) else _numpy_subclasses
     if {bool, int, float}.issuperset(types):
         return _python_numbers
     if len(types) > 1:
@@ -59,6 +61,10 @@ def _bulk_reader(types: tuple[type, ...]) -> _BulkReader | None:
 
 def _numpy_arrays(site: Site, holders: Holders, values: list[Any]) -> Column | None:
     return _described(site, holders, values, values)
+
+
+def _numpy_subclasses(site: Site, holders: Holders, values: list[Any]) -> Column | None:
+    return None if any(map(unit_of, values)) else _numpy_arrays(site, holders, values)
 
 
 def _python_numbers(site: Site, holders: Holders, values: list[Any]) -> Column | None:

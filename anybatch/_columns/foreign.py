@@ -6,81 +6,76 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from anybatch._columns.arrow import as_table, is_arrow, is_arrow_struct, read_arrow, with_holes
+from anybatch._columns.interchange import imported, is_polars_text
+from anybatch._columns.labels import Labels, has_magnitude, unit_of
+from anybatch._columns.libraries import is_instance
 from anybatch._dtypes.casts import assign, first_changed
 from anybatch._dtypes.join import join
 from anybatch._errors import BatchError, DTypeError
 from anybatch._trees.kinds import Rows
 
 
-def to_numpy(value: Any) -> NDArray[Any] | Rows:
-    """Read a value once. The result is a masked array if, and only if, it has missing cells."""
-    array: Any
-    if (columns := table_columns(value)) is not None:
-        array = _side_by_side(list(map(to_numpy, columns.values())), len(value))
-    elif is_instance(value, "pyarrow", "Array", "ChunkedArray"):
-        array = read_arrow(value)
-    elif is_instance(value, "pandas", "Series", "Index"):
-        array = _read_pandas(value)
-    elif is_instance(value, "pandas.api.extensions", "ExtensionArray"):
-        array = _read_pandas(sys.modules["pandas"].Series(value))
-    elif hasattr(value, "__array__") or hasattr(value, "__array_interface__"):
-        array = np.asanyarray(value)
-    elif hasattr(value, "__dlpack__"):
-        array = np.from_dlpack(value)
+def read_foreign(value: Any) -> tuple[NDArray[Any] | Rows, Labels]:
+    """Read a value once, and return its numbers and its labels.
+
+    The numbers are a masked array if, and only if, the value has missing cells.
+    """
+    dims = getattr(value, "dims", None)
+    axes = dims if isinstance(dims, tuple) else ()
+    if is_instance(value, "xarray", "DataArray", "Variable"):
+        value = value.data  # which may be a quantity
+    unit = unit_of(value)
+    if has_magnitude(value):
+        value = np.asanyarray(value.magnitude)
+
+    taken_in = imported(value)
+    if taken_in is not value and is_arrow_struct(taken_in):  # how the C interface shows a table
+        taken_in = as_table(taken_in)
+    columns = table_columns(taken_in)
+    if columns is None:
+        array = _read_array(taken_in)
     else:
-        array = memoryview(value)
-    if isinstance(array, np.ma.MaskedArray) and array.dtype.names:
-        if any(np.ma.getmaskarray(array).tobytes()):
-            raise ValueError("it has masked fields, which no mask of the batch can show")
-    elif isinstance(array, Rows) or np.ma.is_masked(array):
-        return array
-    return np.asarray(array)
+        array = _side_by_side(list(map(to_numpy, columns.values())), len(taken_in))
+    if is_polars_text(value):
+        array = np.asanyarray(array).astype(str, copy=False)  # one dtype, with nulls or without
+    return _masked_if_needed(array), Labels(axes, tuple(columns or ()), unit)
 
 
-def is_instance(value: Any, module: str, *names: str) -> bool:
-    """Tell whether a value is of one of a module's classes, without importing the module."""
-    return isinstance(value, tuple(getattr(sys.modules.get(module), name, ()) for name in names))
+def to_numpy(value: Any) -> NDArray[Any] | Rows:
+    """Return the numbers that `read_foreign` reads."""
+    return read_foreign(value)[0]
 
 
 def table_columns(value: Any) -> dict[Any, Any] | None:
-    """Return the columns of a pandas or Arrow table, and `None` for anything else."""
+    """Return the columns of a pandas, polars or pyarrow table, and `None` for anything else."""
     if is_instance(value, "pandas", "DataFrame"):
-        columns = dict(value.items())
+        named = list(value.items())
+    elif is_instance(value, "polars", "DataFrame"):
+        named = [(series.name, series) for series in value.get_columns()]
     elif is_instance(value, "pyarrow", "Table", "RecordBatch"):
-        columns = dict(zip(value.column_names, value.columns, strict=True))
+        named = list(zip(value.column_names, value.columns, strict=True))
     else:
         return None
-    if len(columns) != len(value.columns):
-        names = list(getattr(value, "column_names", value.columns))
+    columns = dict(named)
+    if len(columns) != len(named):
+        names = [name for name, _ in named]
         raise BatchError(f"the table has several columns named {max(names, key=names.count)!r}")
     return columns
 
 
-def is_arrow_list(kind: Any) -> bool:
-    """Tell whether an Arrow type is one of lists. Arrow counts maps among them."""
-    lists = is_instance(kind, "pyarrow", "ListType", "LargeListType", "FixedSizeListType")
-    return lists and not is_instance(kind, "pyarrow", "MapType")
-
-
-def read_arrow(array: Any) -> NDArray[Any] | Rows:
-    """Read an Arrow array, masking its nulls. Lists of unequal length become `Rows`."""
-    arrow = sys.modules["pyarrow"]
-    if isinstance(array, arrow.ChunkedArray):
-        array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
-    if arrow.types.is_dictionary(array.type):
-        array = array.dictionary_decode()
-    if array.null_count:
-        return _with_holes(read_arrow(array.drop_null()), np.asarray(array.is_null()))
-    if is_arrow_list(array.type):
-        items, lengths = read_arrow(array.flatten()), np.asarray(array.value_lengths())
-        if isinstance(items, np.ndarray) and len(set(lengths.tolist())) == 1:
-            return items.reshape(len(array), lengths[0], *items.shape[1:])
-        ends = lengths.cumsum().tolist()
-        rows = [items[end - length : end] for end, length in zip(ends, lengths, strict=True)]
-        return Rows(Rows(row) if isinstance(row, list) else row for row in rows)
-    if hasattr(array, "to_numpy_ndarray"):  # a tensor type
-        return np.asarray(array.to_numpy_ndarray())
-    return np.asarray(array.to_numpy(zero_copy_only=False))
+def _read_array(value: Any) -> Any:
+    if is_arrow(value):
+        return read_arrow(value)
+    if is_instance(value, "pandas", "Series", "Index"):
+        return _read_pandas(value)
+    if is_instance(value, "pandas.api.extensions", "ExtensionArray"):
+        return _read_pandas(sys.modules["pandas"].Series(value))
+    if hasattr(value, "__array__") or hasattr(value, "__array_interface__"):
+        return np.asanyarray(value)
+    if hasattr(value, "__dlpack__"):
+        return np.from_dlpack(value)
+    return memoryview(value)
 
 
 def _read_pandas(series: Any) -> NDArray[Any] | Rows:
@@ -90,18 +85,17 @@ def _read_pandas(series: Any) -> NDArray[Any] | Rows:
         return read_arrow(sys.modules["pyarrow"].array(series.array))
     # With a null in it, a column of integers would come out as floats.
     missing = np.asarray(series.isna())
-    return _with_holes(np.asarray(series[~missing]), missing)
+    return with_holes(np.asarray(series[~missing]), missing)
 
 
-def _with_holes(values: NDArray[Any] | Rows, missing: NDArray[np.bool_]) -> NDArray[Any] | Rows:
-    if not missing.any():
-        return values
-    if isinstance(values, Rows):
-        rest = iter(values)
-        return Rows(None if hole else next(rest) for hole in missing)
-    array: NDArray[Any] = np.ma.masked_all((len(missing), *values.shape[1:]), values.dtype)
-    array[~missing] = values
-    return array
+def _masked_if_needed(array: Any) -> NDArray[Any] | Rows:
+    """Return a masked array only if it has missing cells, and else a plain one."""
+    if isinstance(array, np.ma.MaskedArray) and array.dtype.names:
+        if any(np.ma.getmaskarray(array).tobytes()):
+            raise ValueError("it has masked fields, which no mask of the batch can show")
+    elif isinstance(array, Rows) or np.ma.is_masked(array):
+        return array
+    return np.asarray(array)
 
 
 def _side_by_side(columns: list[Any], length: int) -> NDArray[Any]:

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from anybatch._columns import errors
 from anybatch._columns.columns import Column, Holders, Nest
-from anybatch._columns.foreign import to_numpy
+from anybatch._columns.foreign import read_foreign
+from anybatch._columns.labels import BARE, Labels, check_labels
 from anybatch._dtypes.join import join_with_numbers
 from anybatch._dtypes.names import INT64, DType, dtype_of, number_kind
 from anybatch._errors import BatchError, DTypeError, ShapeError
@@ -17,6 +18,7 @@ from anybatch._frameworks.lookup import owner_of
 from anybatch._frameworks.stand_in import StandIn
 from anybatch._kernel import kernel
 from anybatch._kernel.python import Shape
+from anybatch._options.fixes import keep_fix
 from anybatch._options.rules import Concat, as_tuple, free_axes
 from anybatch._options.sites import Site
 from anybatch._trees.kinds import NUMBER, NUMERIC, kind_of
@@ -41,7 +43,7 @@ class Reading:
         dtypes: Those of the arrays and NumPy scalars in the value.
         numbers: Its Python numbers as arrays, each with the dtype of their kind.
         frameworks: Those of its arrays, other than NumPy, by name.
-        axis_names: Those of each array that has any.
+        labels: The distinct labels of its arrays and numbers.
         masked: Whether it has masked cells.
         resident: Whether an array in it is more than host memory.
     """
@@ -52,10 +54,12 @@ class Reading:
         self.dtypes: list[DType] = []
         self.numbers: list[tuple[DType, NDArray[Any]]] = []
         self.frameworks: dict[str, Adapter] = {}
-        self.axis_names: list[tuple[Any, ...]] = []
+        self.labels: set[Labels] = set()
         self.masked = False
         self.resident = False
         self.source = self._read(value)
+        if self.numbers:
+            self.labels.add(BARE)
 
     def _read(self, value: Any) -> Any:
         if isinstance(value, list | tuple):
@@ -77,8 +81,10 @@ class Reading:
 
     def _array(self, value: Any) -> Any:
         if type(value) is np.ndarray:
+            self.labels.add(BARE)
             return value
         if owner := owner_of(value):
+            self.labels.add(BARE)
             self.frameworks[owner.name] = owner
             if owner.on_host(value):
                 return owner.to_host(value)
@@ -86,10 +92,8 @@ class Reading:
             return value
         if isinstance(value, StandIn) and value.target and value.target.name != "numpy":
             self.frameworks[value.target.name] = value.target  # from a batch made in this worker
-        names = getattr(value, "dims", None)
-        if isinstance(names, tuple):
-            self.axis_names.append(names)
-        array = to_numpy(value)
+        array, labels = read_foreign(value)
+        self.labels.add(labels)
         self.masked |= isinstance(array, np.ma.MaskedArray)
         return array
 
@@ -129,7 +133,7 @@ def read_one_by_one(site: Site, holders: Holders, values: list[Any]) -> Column:
     axes = as_tuple(free_axes(site.rule) or 0)
     sources = [reading.source for reading in readings.values()]
     shapes = _shapes(site, holders, sources, axes)
-    _check_axis_names(site, readings)
+    _check_labels(site, readings, rank=len(shapes[0]))
     dtype, dtypes = _dtypes(site, readings)
     for place, source in enumerate(sources):
         if _is_empty(source) and not source.ragged:
@@ -188,10 +192,17 @@ def _shapes(site: Site, holders: Holders, sources: list[Any], axes: tuple[int, .
     return shapes
 
 
-def _check_axis_names(site: Site, readings: dict[int, Reading]) -> None:
-    named = [(index, names) for index, reading in readings.items() for names in reading.axis_names]
-    if len({names for _, names in named}) > 1:
-        raise errors.axis_names(site.path, named)
+def _check_labels(site: Site, readings: dict[int, Reading], rank: int) -> None:
+    if len(set().union(*(reading.labels for reading in readings.values()))) <= 1:
+        return
+    joins_columns = type(site.rule) is Concat and site.rule.axis in (-1, rank - 1)
+    found = [
+        (index, labels._replace(columns=()) if joins_columns else labels)
+        for index, reading in readings.items()
+        for labels in reading.labels
+        if labels != BARE or 0 not in reading.source.shape  # what is empty needs no unit
+    ]
+    check_labels(site.path, found, [keep_fix(site.path)])
 
 
 def _dtypes(site: Site, readings: dict[int, Reading]) -> tuple[DType, tuple[DType, ...]]:

@@ -6,13 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from anybatch._columns.foreign import (
+from anybatch._columns.arrow import (
+    as_table,
+    decoded,
+    is_arrow,
     is_arrow_list,
-    is_instance,
+    is_arrow_struct,
     read_arrow,
-    table_columns,
-    to_numpy,
 )
+from anybatch._columns.foreign import table_columns, to_numpy
+from anybatch._columns.interchange import imported, is_polars_text
 from anybatch._errors import BatchError, ShapeError, fault, field_name
 from anybatch._frameworks.lookup import owner_of
 from anybatch._trees.containers import split
@@ -27,7 +30,10 @@ class Table(dict[Any, Any]):
 def read_table(data: Any) -> tuple[Table, int]:
     """Return the columns and their common length."""
     if not isinstance(data, Mapping) and table_columns(data) is None:
-        raise BatchError(f"columns takes a mapping or a table, not a {type(data).__name__}")
+        structs = imported(data)
+        if not is_arrow_struct(structs):
+            raise BatchError(f"columns takes a mapping or a table, not a {type(data).__name__}")
+        data = as_table(structs)
     lengths: dict[int, str] = {}
     table = _read(data, (), lengths)
     if len(lengths) > 1:
@@ -76,9 +82,10 @@ def _is_owned(data: Any) -> bool:
 def _from_array(data: Any) -> Any:
     if hasattr(getattr(data, "dtype", None), "pyarrow_dtype"):
         data = sys.modules["pyarrow"].array(data)
-    if is_instance(data, "pyarrow", "Array", "ChunkedArray"):
-        return _from_arrow(data)
-    return _from_numpy(to_numpy(data))
+    if is_polars_text(data):
+        return data.to_list()
+    data = imported(data)
+    return _from_arrow(data) if is_arrow(data) else _from_numpy(to_numpy(data))
 
 
 def _from_numpy(array: Any) -> Any:
@@ -92,7 +99,7 @@ def _from_numpy(array: Any) -> Any:
 
 
 def _from_arrow(array: Any) -> Any:
-    types = sys.modules["pyarrow"].types
+    types, array = sys.modules["pyarrow"].types, decoded(array)
     if array.null_count:
         rest = iter(_from_arrow(array.drop_null()))
         return [None if hole else next(rest) for hole in np.asarray(array.is_null())]

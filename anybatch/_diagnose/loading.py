@@ -6,7 +6,8 @@ from functools import partial
 from itertools import count, islice
 from typing import Any, NamedTuple, Self
 
-from anybatch._columns.foreign import is_instance, table_columns
+from anybatch._columns.foreign import table_columns
+from anybatch._columns.libraries import is_instance
 from anybatch._errors import BatchError, shorten
 
 _MOST_FAILURES_IN_A_ROW = 100  # a broken iterator may raise for ever

@@ -30,6 +30,15 @@ NUMBERS = frozenset({NUMBER, SCALAR})
 NUMERIC = NUMBERS | {ARRAY}
 CONTAINERS = frozenset({MAPPING, TUPLE, RECORD, LIST})
 
+_ARRAY_PROTOCOLS = (
+    "__array__",
+    "__array_interface__",
+    "__array_namespace__",
+    "__dlpack__",
+    "__arrow_c_array__",
+    "__arrow_c_stream__",
+)
+
 
 class _Absent:
     """Stands in a column for a key that a sample lacks."""
@@ -60,8 +69,7 @@ def kind_of_type(cls: type) -> str:
     for base, kind in ((Mapping, MAPPING), (tuple, TUPLE), (Rows, ARRAY), (list, LIST)):
         if issubclass(cls, base):
             return kind
-    protocols = ("__array__", "__array_interface__", "__array_namespace__", "__dlpack__")
-    return ARRAY if any(hasattr(cls, name) for name in protocols) else UNKNOWN
+    return ARRAY if any(hasattr(cls, name) for name in _ARRAY_PROTOCOLS) else UNKNOWN
 
 
 def kind_of(value: Any) -> str:

@@ -1,0 +1,161 @@
+"""Columns in another order and quantities in other units are errors, never stacked silently."""
+
+import numpy as np
+import pandas as pd
+import pint
+import polars as pl
+import pyarrow as pa
+import pytest
+import xarray
+
+import anybatch as ab
+from tests.support import assert_same, check
+
+AB, BA = {"a": [1], "b": [2]}, {"b": [4], "a": [3]}
+FRAMES = {
+    "pandas": pd.DataFrame,
+    "polars": pl.DataFrame,
+    "polars structs": lambda columns: pl.DataFrame(columns).to_struct(),
+    "table": pa.table,
+    "record batch": pa.record_batch,
+    "stream": lambda columns: pa.table(columns).to_reader(),
+}
+DEFINITIONS = ["meter = [length] = m", "kilo- = 1000 = k-"]
+UNITS = pint.UnitRegistry(DEFINITIONS)
+
+
+class WithUnit(np.ndarray):
+    """Holds its unit as astropy's quantities do: behind a property."""
+
+    def __new__(cls, values, unit):
+        array = np.asarray(values).view(cls)
+        array._unit = unit
+        return array
+
+    @property
+    def unit(self):
+        return self._unit
+
+
+class WithUnits(np.ndarray):
+    """Holds its unit as unyt's arrays do: in an attribute that the class doesn't show."""
+
+    def __new__(cls, values, unit):
+        array = np.asarray(values).view(cls)
+        array.units = unit
+        return array
+
+
+def in_xarray(values, unit):
+    return xarray.DataArray(UNITS.Quantity(np.asarray(values), unit))
+
+
+@pytest.fixture(params=FRAMES)
+def frame(request):
+    return FRAMES[request.param]
+
+
+@pytest.fixture(params=[UNITS.Quantity, WithUnit, WithUnits, in_xarray], ids=lambda f: f.__name__)
+def quantity(request):
+    return request.param
+
+
+def test_columns_in_another_order(frame):
+    samples = [{"x": frame(AB)}, {"x": pd.DataFrame(AB)}, {"x": frame(BA)}]
+    text = r"(?s)'x' differs in the order of its columns.*\('b', 'a'\)  sample 2"
+    with pytest.raises(ab.ShapeError, match=text) as caught:
+        ab.batch(samples)
+    assert caught.value.samples == (2,)
+
+
+@pytest.mark.parametrize(
+    ("values", "rule"),
+    [
+        ([pd.DataFrame(AB), pd.DataFrame(BA)], ab.Concat()),
+        ([pd.DataFrame(AB), pd.DataFrame({"b": [1]})], ab.Pad()),
+        ([[pd.DataFrame(AB), pd.DataFrame(BA)]], ab.Stack()),
+        ([pd.DataFrame([[1, 2]]), pd.DataFrame([[1, 2]], columns=[1, 0])], ab.Stack()),
+    ],
+    ids=["concatenated", "one missing", "within a sample", "numbered"],
+)
+def test_a_column_in_another_place(values, rule):
+    with pytest.raises(ab.ShapeError, match="order of its columns"):
+        ab.batch([{"x": value} for value in values], rules={"x": rule})
+
+
+def test_columns_that_never_meet_go_by_position(frame):
+    others = [frame(AB), frame({"a": [3], "c": [4]}), np.array([[5, 6]]), frame({"a": [7]})]
+    check(ab.batch(others, pad=True), [[[1, 2]], [[3, 4]], [[5, 6]], [[7, 0]]])
+    check(ab.batch([frame(AB), frame(BA)], rules={"": ab.Concat(1)}), [[1, 2, 4, 3]])
+
+
+def test_other_labels_are_ignored():
+    rows = [pd.DataFrame({"a": [1, 2]}, index) for index in (["x", "y"], ["y", "x"])]
+    check(ab.batch(rows), [[[1], [2]]] * 2)
+    arrays = [xarray.DataArray([1, 2], {"c": labels}) for labels in (["a", "b"], ["b", "a"])]
+    check(ab.batch(arrays), [[1, 2]] * 2)
+
+
+@pytest.mark.parametrize("values", [1, [1.0, 2.0]], ids=["scalar", "array"])
+def test_quantities(quantity, values):
+    check(ab.batch([quantity(values, "km")] * 2), [values] * 2)
+    samples = [{"x": quantity(values, unit)} for unit in ("meter", "kilometer", "meter")]
+    with pytest.raises(ab.DTypeError, match=r"(?s)'x' differs in its unit.*kilometer  sample 1"):
+        ab.batch(samples)
+    assert ab.batch(samples, rules={"x": ab.Keep()})["x"][1] is samples[1]["x"]
+
+
+@pytest.mark.parametrize("bare", [1, 1.0, np.float32(1), np.ones(())], ids=repr)
+def test_a_quantity_beside_a_bare_number(quantity, bare):
+    with pytest.raises(ab.DTypeError, match="no unit"):
+        ab.batch([quantity(1, "km"), bare])
+    with pytest.raises(ab.DTypeError, match="no unit"):
+        ab.batch([{"x": [bare, quantity(1, "km")]}], rules={"x": ab.Stack()})
+    assert ab.batch([quantity(1, "dimensionless"), bare]).tolist() == [1, 1]
+
+
+def test_lists_of_quantities(quantity):
+    km, m = quantity(1, "km"), quantity(2, "m")
+    by_position = ab.batch([{"x": [km, m]}] * 2)["x"]
+    assert_same(by_position, [np.array([1, 1]), np.array([2, 2])])
+    for lists in ([[km, m]], [[km], [m, m]], [[km], [2]]):
+        with pytest.raises(ab.DTypeError, match="differs in its unit"):
+            ab.batch([{"x": items} for items in lists], rules={"x": ab.Pad()})
+
+
+def test_an_empty_sample_needs_no_unit(quantity):
+    samples = [{"x": quantity([1], "km")}, {"x": []}, {"x": np.array([], int)}]
+    check(ab.batch(samples, pad=True)["x"], [[1], [0], [0]])
+
+
+def test_one_unit_from_two_registries():
+    other = pint.UnitRegistry(DEFINITIONS)
+    check(ab.batch([UNITS.Quantity(1, "m"), other.Quantity(2, "meter")]), [1, 2])
+
+
+def test_what_only_looks_like_a_unit():
+    dates = pd.DatetimeIndex(["2020-01-01"])
+    check(ab.batch([dates.as_unit("s"), dates.as_unit("ms")]), [["2020-01-01"]] * 2, dtype="M8[ms]")
+    records = [np.rec.fromrecords([(n,)], names="unit") for n in (1, 2)]
+    assert ab.batch(records)["unit"].tolist() == [[1], [2]]
+    check(ab.batch([WithUnit([1], None), np.array([2])]), [[1], [2]])
+
+
+def test_quantities_as_columns(quantity):
+    check(ab.Batcher().columns({"x": quantity([1, 2], "km")})["x"], [1, 2])
+    with pytest.raises(ab.DTypeError, match="differs in its unit"):
+        ab.Batcher().columns({"x": [quantity(1, "km"), quantity(1, "m")]})
+
+
+def test_a_warm_batcher_still_looks(quantity):
+    batcher = ab.Batcher()
+    batcher([quantity([1], "km")] * 2)
+    with pytest.raises(ab.DTypeError, match="differs in its unit"):
+        batcher([quantity([1], "km"), quantity([1], "m")])
+
+
+def test_every_target_here_and_in_a_worker(collate):
+    with pytest.raises(ab.DTypeError, match="differs in its unit"):
+        collate([1 * UNITS.km, 1 * UNITS.m])
+    with pytest.raises(ab.ShapeError, match="order of its columns"):
+        collate([pl.DataFrame(AB), pl.DataFrame(BA)])
