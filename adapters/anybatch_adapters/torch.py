@@ -3,6 +3,7 @@
 import copy
 from dataclasses import dataclass
 from functools import cache
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,9 @@ _NAMES = ("bfloat16", *(f"float8_{name}" for name in _FLOAT8))
 _EXTENDED = {name: getattr(torch, name) for name in _NAMES if hasattr(torch, name)}
 _NATIVE_IN_TORCH = frozenset(_NATIVE.values())
 _EXPORTS = hasattr(torch.Tensor, "__dlpack_c_exchange_api__")
+_SMALL = 32 * 1024  # bytes. Up to here, copying a tensor twice is faster than viewing it in NumPy
+_BEYOND_ANY_OFFSET = 2**40  # bytes
+_dtype = attrgetter("dtype")
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,26 @@ class TorchAdapter(Adapter):
         if not _EXPORTS or type(arrays[0]) is not torch.Tensor or forward_ad._current_level >= 0:
             return False
         return not _any_requires_grad(*arrays) and not any(map(torch.Tensor.is_neg, arrays))
+
+    def stack_on_host(self, arrays: list[Any]) -> NDArray[Any] | None:
+        first = arrays[0]
+        if type(first) is not torch.Tensor or not first.is_cpu:
+            return None
+        try:
+            if first.nbytes > _SMALL or first.shape != arrays[-1].shape:
+                return None
+            # torch.stack would promote with loss, and read from storage that was freed.
+            if len(set(map(_dtype, arrays))) > 1 or not _all_have_memory(arrays):
+                return None
+            stacked = torch.stack(arrays)
+        except RuntimeError:  # shapes or devices differ, or one is no block of memory
+            return None
+        records_graph = torch.is_grad_enabled() and not stacked.is_inference()
+        if not records_graph and _any_requires_grad(*arrays):
+            return None
+        if stacked.dtype is not first.dtype:  # under autocast
+            return None
+        return self.to_host(stacked) if self.on_host(stacked) else None
 
     def to_host(self, array: Any) -> NDArray[Any]:
         tensor = _dense(array)
@@ -206,6 +230,12 @@ def _has_memory(tensor: torch.Tensor) -> bool:
         return tensor.data_ptr() != tensor.storage_offset() * tensor.itemsize or not tensor.numel()
     except RuntimeError:
         return False
+
+
+def _all_have_memory(tensors: list[torch.Tensor]) -> bool:
+    # A tensor without memory gives its offset as its address.
+    lowest = min(map(torch.Tensor.data_ptr, tensors))
+    return lowest > _BEYOND_ANY_OFFSET or all(map(_has_memory, tensors))
 
 
 def _any_requires_grad_in_python(*tensors: torch.Tensor) -> bool:

@@ -86,6 +86,10 @@ def _framework_arrays(site: Site, holders: Holders, values: list[Any]) -> Column
     sources = kernel.export(values) if accelerated and owner.exports(values) else None
     if sources is None:
         try:
+            if (stacked := owner.stack_on_host(values)) is not None:
+                # A layout takes a list for Python numbers, and all else for the rows of an array.
+                column = read_dense(site, holders, tuple(values), stacked)
+                return column._replace(frameworks=(owner,))
             if not all(map(owner.on_host, values)):
                 return None
             sources = list(map(owner.to_host, values))

@@ -63,6 +63,13 @@ class Adapter(ABC):
         """
         return False
 
+    def stack_on_host(self, arrays: list[Any]) -> NDArray[Any] | None:
+        """Return these arrays as the rows of one NumPy array, where that beats `to_host` on each.
+
+        They are all of one class. Return `None` unless all are `on_host`, with one dtype and shape.
+        """
+        return None
+
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any] | None:
         """Return memory to fill and `emit`, such as pinned memory, or `None` for anybatch's."""
         return None

@@ -1,3 +1,4 @@
+import contextlib
 import copy
 import pickle
 import warnings
@@ -66,6 +67,55 @@ def test_tensors_that_are_no_block_of_memory(to, kind):
         ab.batch(samples, to=to)
     assert caught.value.samples == (1,)
     assert ab.batch(samples, to=to, rules={"x": ab.Keep()})["x"][1] is samples[1]["x"]
+
+
+@pytest.fixture
+def in_bulk(monkeypatch):
+    """Read tensors as with a torch that lacks DLPack's exchange table, or without the kernel."""
+    monkeypatch.setattr("anybatch_adapters.torch._EXPORTS", False)
+
+
+@pytest.mark.parametrize("name", ["offset", "expanded", "transposed", "conjugate", "negated"])
+def test_small_views_are_stacked_in_one_step(name):
+    view, values = VIEWS[name]
+    dtype = "c8" if view.is_complex() else "f4"
+    stacked = TorchAdapter().stack_on_host([torch.tensor(np.array(values, dtype)), view])
+    check(stacked, [values] * 2, "numpy", dtype)
+
+
+@pytest.mark.parametrize("shape", [(), (0,), (2, 3)])
+@pytest.mark.parametrize("dtype", [torch.bool, torch.uint16, torch.bfloat16, torch.float64])
+def test_tensors_that_were_read_in_bulk_come_back(in_bulk, dtype, shape):
+    samples = [torch.full(shape, value).to(dtype) for value in (0, 1, 1)]
+    made, layout = ab.batch(samples, return_layout=True)
+    assert_same(made, torch.stack(samples))
+    assert_same(ab.unbatch(made, layout), samples)
+
+
+def test_reading_in_bulk_changes_no_value(in_bulk):
+    mixed = [torch.tensor(0.0), torch.tensor(2**24 + 1, dtype=torch.int32), torch.tensor(0.0)]
+    check(ab.batch(mixed), [0, 2**24 + 1, 0], "torch", "f8")
+    ragged = [torch.ones(1), torch.ones(2), torch.ones(1)]
+    check(ab.batch(ragged, pad=True), [[1, 0], [1, 1], [1, 0]], "torch", "f4")
+    with torch.autocast("cpu", torch.bfloat16):
+        check(ab.batch([torch.tensor(2047.0).half()] * 2), [2047] * 2, "torch", "f2")
+    with pytest.raises(ab.DTypeError, match="300") as caught:
+        ab.batch([torch.tensor([1]), torch.tensor([300])], rules={"": ab.Stack(dtype="uint8")})
+    assert caught.value.samples == (1,)
+
+
+@pytest.mark.parametrize("mode", [contextlib.nullcontext, torch.no_grad, torch.inference_mode])
+def test_reading_in_bulk_sees_a_graph(in_bulk, mode):
+    samples = [torch.ones(1), torch.ones(1, requires_grad=True)]
+    with mode(), pytest.raises(ab.BatchError, match="requires grad"):
+        ab.batch(samples, to="numpy")
+
+
+@pytest.mark.parametrize("kind", ["sparse", "quantized", "nested", "no memory", "meta"])
+def test_reading_in_bulk_refuses_what_is_no_block_of_memory(in_bulk, kind):
+    with pytest.raises(ab.BatchError, match=kind) as caught:
+        ab.batch([torch.ones(2), odd_tensor(kind), torch.ones(2)])
+    assert caught.value.samples == (1,)
 
 
 def test_the_graph_is_kept():
