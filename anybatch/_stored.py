@@ -7,10 +7,13 @@ file registers a stand-in for each module that is gone.
 import sys
 from types import ModuleType
 
-from anybatch._data.schedule import Epoch, Schedule
+
+class _Attributes:
+    """Holds the attributes of a class that is gone, for its owner's `__setstate__` to read."""
+
 
 _FORMER_MODULES: dict[str, dict[str, object]] = {
-    "anybatch._schedule": {"Epoch": Epoch, "Schedule": Schedule},
+    "anybatch._schedule": {"Epoch": _Attributes, "Schedule": _Attributes},
 }
 
 for _name, _contents in _FORMER_MODULES.items():

@@ -1,38 +1,45 @@
-"""The budget sampler: its options, its place in an epoch, and its saved state."""
+"""The budget sampler: its place in an epoch, and how users, loaders and trainers move it."""
 
-import copy
-import hashlib
+import dataclasses
+import functools
+import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, overload
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NoReturn, overload
 
-import numpy as np
-from numpy.typing import NDArray
+from anybatch._options.arguments import whole_number
+from anybatch._data import trainers
+from anybatch._data.cost_padded import PaddedGrouping
+from anybatch._data.cost_sum import SumGrouping
+from anybatch._data.epoch_choice import EpochChoice
+from anybatch._data.sampler_options import Cost, SamplerOptions, checked_lengths, fingerprint
+from anybatch._data.sampler_state import identity, read_state, write_state
+from anybatch._data.schedule import Epoch, Schedule
+from anybatch._errors import BatchError
 
-from anybatch._data.schedule import Schedule
-from anybatch._errors import BatchError, ShapeError, shorten, spans
-from anybatch._options.arguments import one_of, whole_number
-
-# A state counts batches, so a new version is due whenever `Schedule` would make other batches.
-_STATE_VERSION = 1
-_LARGEST = 2**63 - 1
+_PICKLE_VERSION = 2
 
 
 class BudgetSampler:
-    """Groups samples of similar length into batches whose padded size stays within a budget.
+    """Groups samples into batches whose size stays within a budget.
 
     Iterating yields one list of indices per batch, as torch's `batch_sampler` expects. Indexing
     gives the same lists, which makes it a source for Grain. Over all ranks, every index appears
     exactly once per epoch. `len(sampler)` is the same in every epoch and on every rank.
 
     Args:
-        lengths: The length of each sample in the dataset. An empty sample counts as length 1.
-        max_elements: The most that a batch's rows times its padded length may be.
+        lengths: The length of each sample in the dataset. With `cost="sum"`, it may be a row of
+            several for each sample, such as its nodes and edges.
+        max_elements: The most that a batch may cost. Rows of lengths need a budget for each column.
         max_samples: The most rows that a batch may have.
         buckets: The sizes that batches are padded to, as in `Pad(buckets=...)`. Without them, the
             padded length is the longest sample's.
-        shuffle: Whether each epoch has other batches, in a random order. If not, they run from
-            the greatest padded length to the least.
+        cost: `"padded"` counts a batch's rows times its padded length, which is at least 1, and
+            groups samples of similar length. `"sum"` counts the sum of its lengths.
+        multiple_of: Makes each batch's rows a multiple of this, but for remainders. The budget
+            counts a remainder as the next multiple.
+        shuffle: Whether each epoch has other batches, in a random order. If not, padded batches
+            run from the greatest length to the least.
         seed: Fixes the batches of every epoch. All ranks need the same one.
         rank: Which share of the batches this process gets, from 0.
         world_size: The number of ranks.
@@ -50,48 +57,36 @@ class BudgetSampler:
 
     def __init__(
         self,
-        lengths: Iterable[int],
-        max_elements: int,
+        lengths: Iterable[int] | Iterable[Iterable[int]],
+        max_elements: int | Sequence[int],
         *,
         max_samples: int | None = None,
         buckets: Iterable[int] | None = None,
+        cost: Cost = "padded",
+        multiple_of: int = 1,
         shuffle: bool = True,
         seed: int = 0,
         rank: int = 0,
         world_size: int = 1,
     ) -> None:
-        max_elements = whole_number("max_elements", max_elements, least=1)
-        if max_samples is not None:
-            max_samples = whole_number("max_samples", max_samples, least=1)
-        if buckets is not None:
-            buckets = sorted(set(_whole_numbers("buckets", buckets, least=1).tolist()))
-            if not buckets:
-                raise BatchError("buckets must hold at least one size, or be None")
-        one_of("shuffle", shuffle, (True, False))
-        seed = whole_number("seed", seed, least=0)
-        world_size = whole_number("world_size", world_size, least=1)
-        self._rank = whole_number("rank", rank, least=0)
-        if self._rank >= world_size:
-            raise BatchError(f"rank must be less than world_size={world_size}, not {rank}")
-
-        lengths = _whole_numbers("lengths", lengths, least=0)
-        widths = _padded_lengths(lengths, max_elements, buckets)
-        most_rows = np.minimum(
-            min(max_elements, _LARGEST) // widths, min(max_samples or len(widths), len(widths))
+        options = SamplerOptions(
+            max_elements, max_samples, buckets, shuffle, seed, world_size, cost, multiple_of
         )
-        self._schedule = Schedule(widths, most_rows, seed if shuffle else None, world_size)
-        # The rank is left out, so that one rank's state serves all.
-        self._options = {
-            "lengths": _fingerprint(lengths),
-            "max_elements": max_elements,
-            "max_samples": max_samples,
-            "buckets": buckets,
-            "shuffle": shuffle,
-            "seed": seed,
-            "world_size": world_size,
-        }
-        self._chosen_epoch = 0
-        self._epoch = self._schedule.epoch(0, self._rank)
+        self._rank = whole_number("rank", rank, least=0)
+        if self._rank >= options.world_size:
+            raise BatchError(f"rank must be less than world_size={world_size}, not {rank}")
+        checked = checked_lengths(lengths, options)
+
+        group = SumGrouping if cost == "sum" else PaddedGrouping
+        shuffle_seed = options.seed if shuffle else None
+        self._schedule = Schedule(group(checked, options), options.multiple_of, shuffle_seed)
+        _refuse_too_few(len(checked), self._schedule.count(options.world_size), options.world_size)
+        self._options = options
+        self._identity = identity(fingerprint(checked), options)
+
+        self._choice = EpochChoice()
+        # The place: the epoch being read, how far, and whether the next pass goes on from there.
+        self._epoch = self._schedule.epoch(0, self._rank, options.world_size)
         self._yielded = 0
         self._resuming = False
 
@@ -108,17 +103,41 @@ class BudgetSampler:
         return self._epoch[position]
 
     def __iter__(self) -> Iterator[list[int]]:
+        if lightning := trainers.lightning_pass(self):
+            self._follow_lightning(lightning)
         if not self._resuming:
-            self._move_to(self._chosen_epoch, 0)
-        return _Pass(self._batches(self._resuming), on_load=self._end_resuming)
+            self._move_to(self._choice.epoch, 0)
+        return _Pass(self._batches(self._resuming), on_load=self._loader_has_loaded)
 
     def __repr__(self) -> str:
         # Grain's DataLoader recognizes the source of a checkpoint by this text.
-        options = self._options | {"rank": self._rank}
+        options = self._identity | {"rank": self._rank}
         return f"BudgetSampler({', '.join(f'{k}={v!r}' for k, v in options.items())})"
+
+    # These are cached properties because a plain one would forbid setting the attribute, which
+    # subclasses and workarounds for trainers do.
+
+    @functools.cached_property
+    def rows(self) -> list[int]:
+        """Sizes for `Batcher(rows=...)`: a batch that grows to the next stays within the budget."""
+        return list(self._schedule.grouping.rows)
+
+    @functools.cached_property
+    def sampler(self) -> "_ForTrainers":
+        # Trainers call `batch_sampler.sampler.set_epoch`.
+        return _ForTrainers(self._follow_trainer)
+
+    @functools.cached_property
+    def batch_size(self) -> NoReturn:
+        # Lightning asks for this as it tries to shard a batch sampler.
+        trainers.refuse_lightnings_sampler()
+        raise AttributeError("a BudgetSampler has no batch_size: its batches differ in size")
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch that iterating yields. Call it on every rank before each epoch.
+
+        Lightning, Accelerate and transformers' `Trainer` do that for you, and count on from the
+        epoch that you chose or loaded last.
 
         A loaded state still resumes if it is from this epoch. A pass that has already yielded a
         batch keeps its epoch, and warns if it goes on.
@@ -126,9 +145,11 @@ class BudgetSampler:
         Args:
             epoch: The epoch's number, from 0.
         """
-        self._chosen_epoch = whole_number("epoch", epoch, least=0)
-        if self._chosen_epoch != self._epoch.number:
-            self._move_to(self._chosen_epoch, 0)
+        if trainers.is_a_trainer(sys._getframe(1)):
+            self._follow_trainer(epoch)
+            return
+        self._choice.choose(whole_number("epoch", epoch, least=0))
+        self._move_to_chosen_epoch()
 
     def state_dict(self) -> dict[str, Any]:
         """Return the epoch and how many of its batches were yielded, as data that JSON can hold.
@@ -136,12 +157,7 @@ class BudgetSampler:
         A loader with workers draws batches ahead of the training loop. Save the state of
         torchdata's `StatefulDataLoader` then, which allows for that.
         """
-        return {
-            "version": _STATE_VERSION,
-            "epoch": self._epoch.number,
-            "yielded": self._yielded,
-            "options": copy.deepcopy(self._options),
-        }
+        return write_state(self._identity, self._epoch.number, self._yielded)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next iteration yield the rest of the epoch in which `state` was saved.
@@ -152,68 +168,149 @@ class BudgetSampler:
         Raises:
             BatchError: The state has an unknown version, or is for other lengths or options.
         """
-        epoch, yielded = self._read(state)
-        # StatefulDataLoader loads a state only as iteration starts. By then the training loop
-        # may have chosen the next epoch, and that choice must stand.
-        moved_on = self._chosen_epoch > epoch and self._yielded == 0
-        if not moved_on:
-            self._chosen_epoch = epoch
-        if not moved_on or yielded < len(self):
-            self._move_to(epoch, yielded)
-            self._resuming = True
+        epoch, yielded = read_state(state, self._identity, len(self))
+        # StatefulDataLoader loads a state only as iteration starts. By then a later epoch may have
+        # been chosen. That choice stands, unless it is a trainer's and batches are left.
+        moved_on = self._choice.epoch > epoch and self._yielded == 0
+        if moved_on and yielded == len(self):
+            return
+        if not moved_on or self._choice.is_the_trainers:
+            self._choice.choose(epoch)
+        self._move_to(epoch, yielded)
+        self._resuming = True
 
-    def _move_to(self, epoch: int, yielded: int) -> None:
-        if epoch != self._epoch.number:
-            self._epoch = self._schedule.epoch(epoch, self._rank)
-        self._yielded = yielded
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Unpickling calls the constructor with every option, so a release that lacks one refuses.
+        build = functools.partial(BudgetSampler, **vars(self._options), rank=self._rank)
+        state = {
+            "version": _PICKLE_VERSION,
+            "class": type(self),
+            "fingerprint": self._identity["lengths"],
+            "choice": dataclasses.asdict(self._choice),
+            "place": (self._epoch.number, self._yielded, self._resuming),
+            "attributes": {
+                name: value
+                for name, value in vars(self).items()
+                if name not in _OWN_ATTRIBUTES and not isinstance(value, _ForTrainers)
+            },
+        }
+        return build, (self._schedule.grouping.lengths,), state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_schedule" in state:
+            state = self._rebuild_from_version_1(state)
+        if state["version"] != _PICKLE_VERSION:
+            raise BatchError(
+                f"this BudgetSampler was pickled in format {state['version']!r}, which this "
+                "anybatch can't read. Upgrade anybatch to load it."
+            )
+        self._identity["lengths"] = state["fingerprint"]
+        self._choice = EpochChoice(**state["choice"])
+        epoch, yielded, self._resuming = state["place"]
+        self._move_to(epoch, yielded)
+        self.__class__ = state["class"]
+        vars(self).update(state["attributes"])
+
+    def _rebuild_from_version_1(self, attributes: dict[str, Any]) -> dict[str, Any]:
+        """Build the sampler from its pickled attributes, and return its state in today's format."""
+        options = dict(attributes.pop("_options"))
+        lengths_fingerprint = options.pop("lengths")
+        padded_lengths = attributes.pop("_schedule")._widths
+        BudgetSampler.__init__(self, padded_lengths, **options, rank=attributes.pop("_rank"))
+        epoch, chosen = attributes.pop("_epoch").number, attributes.pop("_chosen_epoch")
+        return {
+            "version": _PICKLE_VERSION,
+            "class": type(self),
+            "fingerprint": lengths_fingerprint,
+            "choice": {"epoch": chosen, "offset": None if chosen else 0},
+            "place": (epoch, attributes.pop("_yielded"), attributes.pop("_resuming")),
+            "attributes": attributes,
+        }
 
     def _batches(self, resuming: bool) -> Iterator[list[int]]:
         # A pass begins here, not in __iter__: torch's DataLoader discards its first iterator
         # unused, and StatefulDataLoader.state_dict() makes one ahead of set_epoch.
-        self._end_resuming()
-        if not resuming:
-            self._move_to(self._chosen_epoch, 0)
-        epoch, chosen = self._epoch, self._chosen_epoch
-        for position in range(self._yielded, len(epoch)):
-            if chosen != self._chosen_epoch:
-                chosen = self._chosen_epoch
-                warnings.warn(
-                    f"epoch {chosen} was chosen too late for this pass, which stays in epoch "
-                    f"{epoch.number}. Call set_epoch before iter(loader) and loader.state_dict().",
-                    stacklevel=3,
-                )
-            self._epoch, self._yielded = epoch, position + 1
-            yield epoch[position]
-
-    def _end_resuming(self) -> None:
+        processes = trainers.check_sharding(self, len(self), self._rank, self._options.world_size)
+        if (number := trainers.accelerates_epoch(self)) is not None:
+            self._follow_trainer(number)
         self._resuming = False
+        if not resuming:
+            self._move_to(self._choice.epoch, 0)
 
-    def _read(self, state: Mapping[str, Any]) -> tuple[int, int]:
-        if not isinstance(state, Mapping) or "version" not in state:
-            raise BatchError("state must come from BudgetSampler.state_dict(): it has no version")
-        if state["version"] != _STATE_VERSION:
-            raise BatchError(
-                f"state has version {state['version']!r}, and this anybatch reads only version "
-                f"{_STATE_VERSION}. Upgrade anybatch to load it."
-            )
-        saved = state.get("options")
-        if not isinstance(saved, Mapping):
-            raise BatchError("state must come from BudgetSampler.state_dict(): it has no options")
-        changes = [
-            f"  {name} was {shorten(repr(saved.get(name)))} and is now {shorten(repr(value))}\n"
-            for name, value in self._options.items()
-            if saved.get(name) != value
-        ]
-        if changes:
-            raise BatchError(
-                f"state is from a sampler with other batches\n{''.join(changes)}"
-                "Build the sampler as before, or leave the state and start anew with set_epoch()."
-            )
-        epoch = whole_number("state['epoch']", state.get("epoch"), least=0)
-        yielded = whole_number("state['yielded']", state.get("yielded"), least=0)
-        if yielded > len(self):
-            raise BatchError(f"state['yielded'] is {yielded}, but an epoch has {len(self)} batches")
-        return epoch, yielded
+        epoch, chosen = self._epoch, self._choice.epoch
+        batches = self._evened_for(processes)
+        for position in range(self._yielded, len(batches)):
+            if chosen != self._choice.epoch:
+                chosen = self._choice.epoch
+                self._warn_too_late(epoch.number)
+            self._epoch, self._yielded = epoch, min(position + 1, len(epoch))
+            yield batches[position]
+
+    def _warn_too_late(self, running_epoch: int) -> None:
+        warnings.warn(
+            f"epoch {self._choice.epoch} was chosen too late for this pass, which stays in epoch "
+            f"{running_epoch}. Call set_epoch before iter(loader) and loader.state_dict().",
+            stacklevel=4,
+        )
+
+    def _evened_for(self, processes: int) -> Epoch:
+        """Return the epoch with batches split for Accelerate, which would else repeat some."""
+        epoch = self._epoch
+        if processes == 1 or self._schedule.count(processes) > len(epoch.line):
+            return epoch
+        return Epoch(epoch.number, epoch.line, self._schedule.bounds(epoch.number, processes))
+
+    def _move_to(self, epoch: int, yielded: int) -> None:
+        if epoch != self._epoch.number:
+            self._epoch = self._schedule.epoch(epoch, self._rank, self._options.world_size)
+        self._yielded = yielded
+
+    def _move_to_chosen_epoch(self) -> None:
+        if self._choice.epoch != self._epoch.number:
+            self._move_to(self._choice.epoch, 0)
+
+    def _follow_trainer(self, number: int) -> None:
+        before = self._choice.epoch
+        self._choice.follow(whole_number("epoch", number, least=0))
+        if self._choice.epoch != before:
+            self._move_to_chosen_epoch()
+
+    def _follow_lightning(self, lightning: trainers.LightningPass) -> None:
+        if self._resuming and lightning.last_is_over:
+            # Lightning loads the state of an epoch that is over, and would take what is left of
+            # it, mostly nothing, for the whole next epoch.
+            self._resuming = False
+            if self._yielded:
+                self._choice.choose(self._epoch.number + 1)
+        elif lightning.trained and not (self._resuming and self._yielded):
+            # Lightning goes on inside an epoch, and no state says where: the loader has none, or
+            # it was saved after `fit` had closed the loader.
+            if not self._resuming:
+                self._follow_trainer(lightning.last_started)
+            self._choice.choose(self._choice.epoch)
+            # Beside a longer loader, Lightning reads this one several times in an epoch.
+            self._move_to(self._choice.epoch, lightning.trained % max(len(self), 1))
+            self._resuming = True
+        self._follow_trainer(lightning.number)
+
+    def _loader_has_loaded(self) -> None:
+        self._resuming = False
+        # A trainer's call for this pass came before the load. It is the one that changes nothing.
+        if self._choice.trainers_number is not None:
+            self._follow_trainer(self._choice.trainers_number)
+
+
+_OWN_ATTRIBUTES = {
+    *("_rank", "_schedule", "_options", "_identity"),
+    *("_choice", "_epoch", "_yielded", "_resuming"),
+}
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _ForTrainers:
+    """What a trainer finds at `batch_sampler.sampler`."""
+
+    set_epoch: Callable[[int], None]
 
 
 class _Pass(Iterator[list[int]]):
@@ -237,45 +334,14 @@ class _Pass(Iterator[list[int]]):
         self._on_load()
 
 
-def _whole_numbers(name: str, values: Any, *, least: int) -> NDArray[np.int64]:
-    wanted = f"{name} must be a flat sequence of ints"
-    if isinstance(values, Mapping):
-        raise BatchError(f"{wanted}, not a mapping")
-    try:
-        array = np.asarray(values if hasattr(values, "__array__") else list(values))
-    except (TypeError, ValueError) as error:
-        raise BatchError(f"{wanted}: {error}") from None
-    if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
-        raise BatchError(f"{wanted}, not {array.dtype} of shape {array.shape}")
-    if array.size and not least <= int(array.min()) <= int(array.max()) <= _LARGEST:
-        first = int(np.argmax((array < least) | (array > _LARGEST)))
-        raise BatchError(f"{wanted} from {least} up, but {name}[{first}] is {array[first]}")
-    return array.astype(np.int64, copy=False)
-
-
-def _padded_lengths(
-    lengths: NDArray[np.int64], max_elements: int, buckets: list[int] | None
-) -> NDArray[np.int64]:
-    """Return the length that each sample would be padded to in a batch of its own."""
-    if buckets is None:
-        _refuse_longer(lengths, max_elements, f"max_elements={max_elements}", "Raise max_elements")
-        return np.maximum(lengths, 1)
-    _refuse_longer(lengths, buckets[-1], f"the largest of buckets, {buckets[-1]}", "Add a bucket")
-    fitting = max((bucket for bucket in buckets if bucket <= max_elements), default=-1)
-    limit = f"max_elements={max_elements} once padded to buckets"
-    _refuse_longer(lengths, fitting, limit, "Raise max_elements")
-    return np.array(buckets, np.int64)[np.searchsorted(buckets, lengths)]
-
-
-def _refuse_longer(lengths: NDArray[np.int64], most: int, limit: str, fix: str) -> None:
-    if too_long := np.flatnonzero(lengths > most).tolist():
-        raise ShapeError(
-            f"too long for {limit}: {spans(too_long)}, of length up to {lengths.max()}\n"
-            f"{fix}, or shorten or leave out such samples.",
-            samples=too_long,
-        )
-
-
-def _fingerprint(lengths: NDArray[np.int64]) -> str:
-    digest = hashlib.sha256(np.ascontiguousarray(lengths, "<i8").data).hexdigest()
-    return f"{len(lengths)} lengths, sha256 {digest[:16]}"
+def _refuse_too_few(samples: int, batches: int, world_size: int) -> None:
+    if batches <= samples:
+        return
+    advice = "Allow larger batches (max_elements, max_samples), or make the number of samples"
+    if samples < world_size:
+        advice = "Use fewer ranks, or make the number of samples"
+    raise BatchError(
+        f"world_size={world_size} ranks can't get equally many batches: that takes "
+        f"{batches} batches, and there are only {samples} samples.\n"
+        f"{advice} a multiple of world_size."
+    )

@@ -1,8 +1,7 @@
-"""Which samples share a batch in each epoch, and which rank gets it.
+"""Which samples share a batch in each epoch, and in what order the batches come.
 
-Samples are lined up by the most rows that a batch holding them may have, and the line is cut
-into batches. Chance only reorders samples that allow equally many rows, so the same cuts serve
-every epoch.
+The samples stand in a line, which is cut into batches. The cuts are the same in every epoch, and so
+is the number of batches. Chance decides who stands where, and the order of the batches.
 
 Saved states rely on these batches for good. That is why the random numbers come from a
 standardized hash and every sort is stable: neither can change with NumPy.
@@ -12,102 +11,117 @@ import hashlib
 import heapq
 import operator
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from anybatch._errors import BatchError
+Integers = NDArray[np.int64]
 
-Indices = NDArray[np.int64]
 
-# Samples whose lengths are within this share of each other may trade places, so that batches
-# vary even if no two lengths are equal. It costs about one percent of padding.
-_JITTER = 1 / 32
+@dataclass(frozen=True)
+class Chance:
+    """The random numbers of one epoch."""
+
+    seed: int
+    epoch: int
+
+    def uniform(self, purpose: str, count: int) -> NDArray[np.float64]:
+        """Return numbers in [0, 1) that depend only on the seed, the epoch and the purpose."""
+        key = f"{purpose} {self.seed} {self.epoch}".encode()
+        words = np.frombuffer(hashlib.shake_128(key).digest(4 * count), "<u4")
+        return words.astype(np.float64) / 2**32
+
+    def permutation(self, purpose: str, count: int) -> Integers:
+        """Return the numbers below `count` in a random order."""
+        return np.argsort(self.uniform(purpose, count), kind="stable")
+
+
+class Grouping(Protocol):
+    """A way to group samples within a budget. There is one for each `cost`."""
+
+    lengths: Integers
+    """The lengths as the budget counts them. They give the same grouping as the user's."""
+    cuts: Integers
+    """Where each batch starts in the line, and where the line ends."""
+    rows: list[int]
+    """The sizes that batches may grow to within the budget."""
+
+    def line(self, chance: Chance | None) -> Integers:
+        """Return the index of the sample in each place. Without chance, it is always the same."""
+        ...
 
 
 @dataclass(frozen=True, eq=False)
 class Epoch:
-    """One rank's batches: each is the part of `order` between a pair of `bounds`."""
+    """Batches in their order: each is the part of `line` between a pair of `bounds`."""
 
     number: int
-    order: Indices
-    bounds: Indices
+    line: Integers
+    bounds: Integers
 
     def __len__(self) -> int:
         return len(self.bounds)
 
     def __getitem__(self, position: int) -> list[int]:
         start, stop = self.bounds[operator.index(position)]
-        indices: list[int] = self.order[start:stop].tolist()
+        indices: list[int] = self.line[start:stop].tolist()
         return indices
 
 
+@dataclass(frozen=True, eq=False)
 class Schedule:
     """The batches of all epochs and ranks. Without a seed, nothing is shuffled."""
 
-    def __init__(
-        self, widths: Indices, most_rows: Indices, seed: int | None, world_size: int
-    ) -> None:
-        self._widths = widths
-        self._most_rows = most_rows
-        self._seed = seed
-        self._world_size = world_size
-        cuts = _split_for_ranks(_fewest_cuts(most_rows), world_size)
-        self._bounds = np.stack([cuts[:-1], cuts[1:]], axis=1)
+    grouping: Grouping
+    multiple_of: int
+    seed: int | None
 
-    def epoch(self, number: int, rank: int) -> Epoch:
-        widths: NDArray[np.int64 | np.float64] = self._widths
-        bounds = self._bounds
-        if self._seed is not None:
-            draws = _uniform(f"samples {self._seed} {number}", len(widths))
-            widths = widths * (1 + _JITTER * draws)
-            draws = _uniform(f"batches {self._seed} {number}", len(bounds))
-            bounds = bounds[np.argsort(draws, kind="stable")]
-        order = np.lexsort((-widths, self._most_rows))
-        return Epoch(number, order, bounds[rank :: self._world_size])
+    def epoch(self, number: int, rank: int, world_size: int) -> Epoch:
+        """Return one rank's batches in an epoch."""
+        bounds = self.bounds(number, world_size)[rank::world_size]
+        return Epoch(number, self.grouping.line(self._chance(number)), bounds)
 
+    def bounds(self, number: int, world_size: int) -> Integers:
+        """Return the start and stop of all batches in an epoch. The ranks take them in turn."""
+        cuts = self.grouping.cuts
+        cuts = _split(cuts, self.count(world_size) - (len(cuts) - 1), self.multiple_of)
+        bounds = np.stack([cuts[:-1], cuts[1:]], axis=1)
+        if chance := self._chance(number):
+            return bounds[chance.permutation("batches", len(bounds))]
+        return bounds
 
-def _uniform(key: str, count: int) -> NDArray[np.float64]:
-    """Return numbers in [0, 1) that depend on nothing but the key."""
-    words = np.frombuffer(hashlib.shake_128(key.encode()).digest(4 * count), "<u4")
-    return words.astype(np.float64) / 2**32
+    def count(self, world_size: int) -> int:
+        """Return how many batches it takes to give each rank equally many."""
+        return round_up(len(self.grouping.cuts) - 1, world_size)
+
+    def _chance(self, number: int) -> Chance | None:
+        return None if self.seed is None else Chance(self.seed, number)
 
 
-def _fewest_cuts(most_rows: Indices) -> Indices:
-    """Return where batches start in the line, and its end.
-
-    Each batch is as large as its first sample allows. No other grouping has fewer batches.
-    """
-    limits, counts = np.unique(most_rows, return_counts=True)
-    cuts, start = [], 0
-    for limit, end in zip(limits.tolist(), counts.cumsum().tolist(), strict=True):
-        cuts.append(np.arange(start, end, limit))
-        start += limit * len(cuts[-1])
-    return np.concatenate([*cuts, [len(most_rows)]])
+def round_up(number: int, multiple_of: int) -> int:
+    """Return the least multiple that is at least `number`."""
+    return number + -number % multiple_of
 
 
-def _split_for_ranks(cuts: Indices, world_size: int) -> Indices:
-    """Halve the batches with the most rows until all ranks can have equally many."""
-    batches, samples = len(cuts) - 1, int(cuts[-1])
-    lacking = -batches % world_size
-    if batches + lacking > samples:
-        advice = "Allow larger batches (max_elements, max_samples), or make the number of samples"
-        if samples < world_size:
-            advice = "Use fewer ranks, or make the number of samples"
-        raise BatchError(
-            f"world_size={world_size} ranks can't get equally many batches: that takes "
-            f"{batches + lacking} batches, and there are only {samples} samples.\n"
-            f"{advice} a multiple of world_size."
-        )
+def _split(cuts: Integers, times: int, multiple_of: int) -> Integers:
+    """Return the cuts after halving the batch with the most rows so many times."""
     rows = np.diff(cuts)
     # Sorted, this list is already a heap.
-    largest = [(-rows[i], cuts[i]) for i in np.argsort(-rows, kind="stable")[:lacking]]
+    largest = [(-rows[i], cuts[i]) for i in np.argsort(-rows, kind="stable")[:times]]
     middles = []
-    for _ in range(lacking):
+    for _ in range(times):
         minus_rows, start = heapq.heappop(largest)
         stop = start - minus_rows
-        middle = (start + stop) // 2
+        middle = start + _half(stop - start, multiple_of)
         middles.append(middle)
         heapq.heappush(largest, (start - middle, start))
         heapq.heappush(largest, (middle - stop, middle))
     return np.sort(np.concatenate([cuts, np.array(middles, np.int64)]))
+
+
+def _half(rows: int, multiple_of: int) -> int:
+    """Return about half of the rows: a multiple, if that leaves any for the other half."""
+    if rows <= multiple_of:
+        return rows // 2
+    return round_up(rows, multiple_of) // multiple_of // 2 * multiple_of
