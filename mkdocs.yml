@@ -54,6 +54,7 @@ nav:
       - ray.md
   - Around the batch:
       - sampling.md
+      - trainers.md
       - diagnose.md
   - Reference:
       - troubleshooting.md

@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -24,7 +25,7 @@ Row = dict[str, NDArray[Any]]
 
 def report() -> list[tuple[str, str, str]]:
     """Return what was measured, the figure and its target."""
-    return [_sampler_fill(), _planning_time(), *_packing()]
+    return [_sampler_fill(), _planning_time(), _sum_fill(), _sum_planning_time(), *_packing()]
 
 
 def _lengths(count: int) -> NDArray[np.int64]:
@@ -45,9 +46,35 @@ def _planning_time() -> tuple[str, str, str]:
     return "BudgetSampler: plan and list an epoch of ten million", f"{seconds:.1f} s", "seconds"
 
 
-def _checked_batch_fill(batches: list[list[int]], lengths: NDArray[np.int64]) -> float:
+def _sum_fill() -> tuple[str, str, str]:
+    lengths = _lengths(COUNT)
+    used = _checked_budget_use(list(BudgetSampler(lengths, BUDGET, cost="sum")), lengths)
+    name = f'BudgetSampler, cost="sum": budget used, {COUNT:,} lengths'
+    return name, f"{used:.1%}", "at least 99%"
+
+
+def _sum_planning_time() -> tuple[str, str, str]:
+    lengths = _lengths(10_000_000)
+    plan = partial(BudgetSampler, lengths, BUDGET, cost="sum")
+    _checked_budget_use(list(plan()), lengths)
+    seconds = statistics.median(_seconds(plan) for _ in range(3))
+    name = 'BudgetSampler, cost="sum": plan and list an epoch of ten million'
+    return name, f"{seconds:.1f} s", "seconds"
+
+
+def _check_each_index_once(batches: list[list[int]], count: int) -> None:
     indices = np.fromiter(chain.from_iterable(batches), np.int64)
-    np.testing.assert_array_equal(np.sort(indices), np.arange(len(lengths)))
+    np.testing.assert_array_equal(np.sort(indices), np.arange(count))
+
+
+def _checked_budget_use(batches: list[list[int]], lengths: NDArray[np.int64]) -> float:
+    _check_each_index_once(batches, len(lengths))
+    assert max(lengths[batch].sum() for batch in batches) <= BUDGET
+    return int(lengths.sum()) / (len(batches) * BUDGET)
+
+
+def _checked_batch_fill(batches: list[list[int]], lengths: NDArray[np.int64]) -> float:
+    _check_each_index_once(batches, len(lengths))
     padded = [len(batch) * int(lengths[batch].max()) for batch in batches]
     assert max(padded) <= BUDGET
     return int(lengths.sum()) / sum(padded)

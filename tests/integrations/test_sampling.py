@@ -122,7 +122,7 @@ class TestStatefulDataLoader:
         assert indices_in(loader) == list(sampler_at(3))
 
     def test_the_manuals_loop_resumes_from_any_checkpoint(self, options):
-        page = (ROOT / "docs" / "sampling.md").read_text()
+        page = (ROOT / "docs" / "trainers.md").read_text()
         (code,) = re.findall(r"^def train\(.*?\n\n\n", page, re.MULTILINE | re.DOTALL)
         names = {"ab": ab, "StatefulDataLoader": StatefulDataLoader}
         names |= {"lengths": LENGTHS * 6, "dataset": DATASET}
