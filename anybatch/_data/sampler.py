@@ -7,7 +7,6 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn, overload
 
-from anybatch._options.arguments import whole_number
 from anybatch._data import trainers
 from anybatch._data.cost_padded import PaddedGrouping
 from anybatch._data.cost_sum import SumGrouping
@@ -16,6 +15,7 @@ from anybatch._data.sampler_options import Cost, SamplerOptions, checked_lengths
 from anybatch._data.sampler_state import identity, read_state, write_state
 from anybatch._data.schedule import Epoch, Schedule
 from anybatch._errors import BatchError
+from anybatch._options.arguments import whole_number
 
 _PICKLE_VERSION = 2
 
@@ -276,22 +276,31 @@ class BudgetSampler:
             self._move_to_chosen_epoch()
 
     def _follow_lightning(self, lightning: trainers.LightningPass) -> None:
-        if self._resuming and lightning.last_is_over:
-            # Lightning loads the state of an epoch that is over, and would take what is left of
-            # it, mostly nothing, for the whole next epoch.
+        """Move to where Lightning's restored progress says that the pass begins."""
+        if lightning.trained:
+            self._resume_lightnings_epoch(lightning)
+        elif self._resuming and lightning.last_is_over:
+            # What is left of the loaded epoch, mostly nothing, would pass for the whole next one.
             self._resuming = False
             if self._yielded:
                 self._choice.choose(self._epoch.number + 1)
-        elif lightning.trained and not (self._resuming and self._yielded):
-            # Lightning goes on inside an epoch, and no state says where: the loader has none, or
-            # it was saved after `fit` had closed the loader.
-            if not self._resuming:
-                self._follow_trainer(lightning.last_started)
-            self._choice.choose(self._choice.epoch)
-            # Beside a longer loader, Lightning reads this one several times in an epoch.
-            self._move_to(self._choice.epoch, lightning.trained % max(len(self), 1))
-            self._resuming = True
         self._follow_trainer(lightning.number)
+
+    def _resume_lightnings_epoch(self, lightning: trainers.LightningPass) -> None:
+        if not self._resuming:
+            self._follow_trainer(lightning.last_started)
+        if lightning.last_is_over:
+            yielded = len(self)
+        elif self._resuming and self._yielded:
+            yielded = self._yielded
+        else:
+            # The loader has no state, or one that was saved after `fit` had closed it. Beside a
+            # longer loader, Lightning reads this one several times in an epoch.
+            yielded = lightning.trained % max(len(self), 1)
+        # Lightning may have a new number for the epoch, and that must change nothing.
+        self._choice.choose(self._choice.epoch)
+        self._move_to(self._choice.epoch, yielded)
+        self._resuming = True
 
     def _loader_has_loaded(self) -> None:
         self._resuming = False

@@ -7,9 +7,9 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from anybatch._options.arguments import one_of, whole_number
 from anybatch._data.schedule import Integers, round_up
 from anybatch._errors import BatchError, ShapeError, spans
+from anybatch._options.arguments import one_of, whole_number
 
 Cost = Literal["padded", "sum"]
 LARGEST = 2**63 - 1

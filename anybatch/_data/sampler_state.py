@@ -9,9 +9,9 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from anybatch._options.arguments import whole_number
 from anybatch._data.sampler_options import SamplerOptions
 from anybatch._errors import BatchError, shorten
+from anybatch._options.arguments import whole_number
 
 # The options that came with version 2, and what version 1 takes them to be.
 _ADDED_IN_2 = {"cost": "padded", "multiple_of": 1}

@@ -27,7 +27,7 @@ class LightningPass:
         number: The epoch that Lightning will use the pass for.
         last_started: The epoch that Lightning started last, or -1.
         last_is_over: Whether that epoch was trained to its end.
-        trained: How many batches of the pass Lightning counts as trained before a restart.
+        trained: If the pass is for the rest of that epoch, how many batches it has had. Else 0.
     """
 
     number: int
@@ -49,12 +49,16 @@ def lightning_pass(sampler: object) -> LightningPass | None:
         if not any(_reads(loader, sampler) for loader in loaders):
             return None
         epochs, batches = loop.epoch_progress.current, loop.epoch_loop.batch_progress
+        # A restarted run goes back into the last epoch even if that is over. It starts the next
+        # at once only from a checkpoint that was saved within the last step.
         over = batches.is_last_batch
+        within_last_step = over and batches.current.completed < batches.current.processed
+        goes_back = loop.restarting and not within_last_step
         return LightningPass(
-            number=epochs.started if over else epochs.processed,
+            number=epochs.started if over and not goes_back else epochs.processed,
             last_started=epochs.started - 1,
             last_is_over=over,
-            trained=batches.current.processed if loop.restarting and not over else 0,
+            trained=batches.current.processed if goes_back else 0,
         )
     return None
 

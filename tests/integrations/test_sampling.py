@@ -92,6 +92,12 @@ class TestStatefulDataLoader:
         sampler.set_epoch(2)
         assert indices_in(loader) == list(sampler_at(2))
 
+    def test_a_trainer_that_counts_from_zero_again_goes_on(self, options):
+        sampler, loader = self.resumed(options, 5)
+        for number, expected in enumerate([sampler_at(1)[5:], sampler_at(2)[:]]):
+            sampler.sampler.set_epoch(number)
+            assert indices_in(loader) == expected
+
     def test_restores_the_epoch_by_itself(self, options):
         _, loader = self.resumed(options, 5)
         assert indices_in(loader) == list(sampler_at(1))[5:]

@@ -139,9 +139,13 @@ def test_a_run_resumes_inside_an_epoch_and_after_its_last_step(runs, setup):
         assert runs.batches(f"{setup} from {step}") == runs.rest(step), step
 
 
-@pytest.mark.parametrize("setup", ["plain", "workers=0", "workers=1"])
+@pytest.mark.parametrize("setup", ["plain", "workers=0", "workers=1", "max_steps"])
 def test_lightning_resumes_from_an_epochs_end(runs, setup):
     assert runs.batches(f"lightning {setup} epoch end") == runs.rest(2 * runs.steps)
+
+
+def test_lightning_resumes_a_resumed_run(runs):
+    assert runs.batches("lightning twice") == runs.rest(2 * runs.steps + 1)
 
 
 def test_lightning_resumes_after_an_epoch_that_it_cut_short(runs):
@@ -177,6 +181,10 @@ def test_sharding_twice_is_refused_before_any_step(two, trainer):
     assert two.each(f"{trainer} with rank", "batches") == [[], []]
     for error in two.each(f"{trainer} with rank", "error"):
         assert "sharded twice" in error and "Leave out rank and world_size" in error
+
+
+def test_dispatching_a_share_is_refused(two):
+    assert "sharded twice" in two.ranks[0]["accelerate dispatching with rank"]["error"]
 
 
 @pytest.mark.parametrize("name", ["lightning unsharded", "loop unsharded"])

@@ -136,6 +136,8 @@ def lightning_runs():
     run("reloading", reload_dataloaders_every_n_epochs=1, workers=1)
 
     by_steps = {"max_epochs": -1, "max_steps": EPOCHS * STEPS}
+    run("max_steps", workers=1, callbacks=[saving("max_steps")], **by_steps)
+    run("max_steps epoch end", workers=1, resume=f"max_steps-{2 * STEPS}", **by_steps)
     validating = {"validate": True, "val_check_interval": 1}
     run("validating", callbacks=[saving("validating", save_on_train_epoch_end=False)], **validating)
     for step in SOME_STEPS:
@@ -148,6 +150,10 @@ def lightning_runs():
             run(name, DataLoader, workers, resume=f"plain-step-{step}")
         run(f"validating from {step}", resume=f"validating-{step}", **validating)
 
+    further = by_steps | {"max_steps": 2 * STEPS + 1}
+    run("until twice", resume=f"stopped-{STEPS + 1}", stop="twice", **further)
+    run("twice", resume="twice", **by_steps)
+
     run("limited", limit_train_batches=2, callbacks=[saving("limited", every_n_train_steps=1)])
     run("limited from 4", limit_train_batches=2, resume="limited-4")
 
@@ -158,7 +164,7 @@ def lightning_runs():
 
 
 def accelerate_loop(loader, resume=None, set_epoch=True, **config):
-    """Train as the manual does. A checkpoint is the epoch and the steps taken in it."""
+    """Train as the manual does. `resume` is an epoch and the steps taken in it."""
     accelerator = Accelerator(cpu=True, dataloader_config=DataLoaderConfiguration(**config))
     model, loader = accelerator.prepare(Model(), loader)
     first_epoch, done = resume or (0, 0)
@@ -205,6 +211,10 @@ def accelerate_runs():
     run("from epoch 5", new_loader(first_epoch=5), set_epoch=False)
     run("uneven", even_batches=False)
     run("with rank", new_loader(**OWN_SHARE))
+    if RANK == 0 and WORLD_SIZE > 1:  # the only rank that reads a dispatched loader
+        config = DataLoaderConfiguration(dispatch_batches=True)
+        loader = Accelerator(cpu=True, dataloader_config=config).prepare(new_loader(**OWN_SHARE))
+        record("accelerate dispatching with rank", list, loader)
 
 
 class Trainer(transformers.Trainer):
