@@ -10,7 +10,7 @@ from anybatch._frameworks.adapter import Adapter
 from anybatch._kernel import accelerated
 from anybatch._layout.layout import Layout
 from anybatch._layout.unbatch import unbatch
-from anybatch._options.rules import Concat, Drop, Keep, Pad, Stack
+from anybatch._options.rules import Concat, Drop, Keep, Pad, Same, Stack
 from anybatch._trees.containers import register
 
 __all__ = [
@@ -25,6 +25,7 @@ __all__ = [
     "Layout",
     "Pad",
     "Report",
+    "Same",
     "ShapeError",
     "Stack",
     "StructureError",

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from anybatch._columns import read, read_table
+from anybatch._columns import Example, read, read_table
 from anybatch._columns.columns import Column, Columns
 from anybatch._columns.foreign import table_columns
 from anybatch._emit import Wrap, emit
@@ -14,12 +14,12 @@ from anybatch._memory.allocator import Allocator
 from anybatch._memory.pool import Pool
 from anybatch._options.fixes import fit_fixes
 from anybatch._options.options import Options, unknown_options
-from anybatch._options.rules import Rule
+from anybatch._options.typed import Mode, Rules, Target
 from anybatch._plan import Planner
 from anybatch._plan.plan import Plan
 
 _FORMAT = 1
-_WORKING_STATE = ("_options", "_planner", "_pool")
+_WORKING_STATE = ("_options", "_example", "_planner", "_pool")
 
 # How a preset takes part: given a batch's columns and plan, it returns its `Wrap`.
 Wrapping = Callable[[Columns, Plan], Wrap]
@@ -41,6 +41,8 @@ class Batcher:
         row_mask: The name of an added top-level key that marks the real rows.
         max_bytes: Refuse a larger batch before allocating it. By default, the machine's memory.
         return_layout: Return `(batch, layout)`.
+        example: A sample that fixes the keys, dtypes and ranks of every batch, and the sizes of
+            the axes that are neither padded nor concatenated. It is placed in no batch.
 
     Raises:
         BatchError: An option is invalid.
@@ -51,16 +53,17 @@ class Batcher:
     def __init__(
         self,
         *,
-        to: Any = None,
+        to: Target | None = None,
         pad: bool = False,
-        rules: Mapping[str, Rule] | None = None,
+        rules: Rules | None = None,
         dtypes: Mapping[Any, Any] | None = None,
-        missing: str | Mapping[str, str] = "error",
+        missing: Mode | Mapping[str, Mode] = "error",
         skip_none: bool = False,
         rows: int | Sequence[int] | None = None,
         row_mask: str | None = None,
         max_bytes: int | None = None,
         return_layout: bool = False,
+        example: Any = None,
     ) -> None:
         self._options = Options(
             to=to,
@@ -73,7 +76,9 @@ class Batcher:
             row_mask=row_mask,
             max_bytes=max_bytes,
             return_layout=return_layout,
+            example=example,
         )
+        self._example = None if example is None else Example(self._options)
         self._planner = Planner(self._options)
         self._pool = Pool()
 
@@ -115,7 +120,7 @@ class Batcher:
     def _run(self, samples: Any, indices: Sequence[int], wrapping: Wrapping | None = None) -> Any:
         """The four stages: read, plan, fill and emit."""
         try:
-            columns = read(samples, indices, self._options)
+            columns = read(samples, indices, self._options, self._example)
             plan = self._planner.plan(columns)
             layout = layout_of(columns, plan) if self._options.return_layout else None
             wrap = wrapping(columns, plan) if wrapping else None
@@ -134,16 +139,17 @@ class Batcher:
 def batch(
     samples: Iterable[Any],
     *,
-    to: Any = None,
+    to: Target | None = None,
     pad: bool = False,
-    rules: Mapping[str, Rule] | None = None,
+    rules: Rules | None = None,
     dtypes: Mapping[Any, Any] | None = None,
-    missing: str | Mapping[str, str] = "error",
+    missing: Mode | Mapping[str, Mode] = "error",
     skip_none: bool = False,
     rows: int | Sequence[int] | None = None,
     row_mask: str | None = None,
     max_bytes: int | None = None,
     return_layout: bool = False,
+    example: Any = None,
 ) -> Any:
     """Turn samples into one batch. The options are those of `Batcher`, which suits a loop better.
 

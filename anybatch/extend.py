@@ -2,8 +2,9 @@
 
 from anybatch._errors import error
 from anybatch._options.rules import given
+from anybatch._options.typed import Options
 from anybatch._preset.field import Field
 from anybatch._preset.preset import Preset
 from anybatch._trees.walk import map_tree
 
-__all__ = ["Field", "Preset", "error", "given", "map_tree"]
+__all__ = ["Field", "Options", "Preset", "error", "given", "map_tree"]

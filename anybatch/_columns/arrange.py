@@ -1,10 +1,11 @@
 """Taking the dropped fields out of a container, and putting the added keys in."""
 
+from collections import ChainMap
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from anybatch._columns import errors
-from anybatch._columns.columns import ROW_MASK, Branch, Holders, Node, Nothing, Slot
+from anybatch._columns.columns import ROW_MASK, Branch, Gapped, Holders, Node, Nothing, Slot
 from anybatch._options.sites import Site
 from anybatch._trees.containers import is_record
 
@@ -28,18 +29,17 @@ Additions = Mapping[Site, list[AddedKey]]  # by owner
 def arranged(branch: Branch, additions: Additions) -> Branch:
     """Return a branch with the children that the batch has.
 
-    An added key follows its field in a mapping, and all the fields in a tuple or list.
+    An added key follows its field in a mapping, and all the fields in a tuple or list. In a
+    record it fills a field that is `None`, and a dropped field stays, as `None`.
     """
-    cls, fields = branch.container[0], branch.children
-    if not is_record(cls):  # a record can't do without a field, which becomes None
-        fields = {key: node for key, node in fields.items() if not _is_dropped(node)}
-    children = dict(fields) if cls in (tuple, list) else {}
+    if is_record(branch.container[0]):
+        return _with_declared_fields_filled(branch, additions)
+    fields = {key: node for key, node in branch.children.items() if not _is_dropped(node)}
+    children = dict(fields) if branch.container[0] in (tuple, list) else {}
     for key, node in fields.items():
         children[key] = node
-        site = branch.site if branch.bare else branch.site.child(key)
-        for added in additions.get(site, ()):
-            name = f"{key}_{added.slot.what}" if added.name is True else added.name
-            children[_free_key(branch, added, name, fields | children)] = added.slot
+        for name, added in _added_by(branch, key, additions):
+            children[_free_key(branch, added, name, ChainMap(children, fields))] = added.slot
     return branch._replace(children=children)
 
 
@@ -53,23 +53,52 @@ def arranged_root(
         tree = arranged(Branch(root, holders, None, (tuple, None), {0: tree}, bare=True), additions)
     if not row_mask:
         return tree
-    key = _free_key(tree, AddedKey(root, row_mask, ROW_MASK), row_mask, tree.children)
-    return tree._replace(children={**tree.children, key: ROW_MASK})
+    added, children = AddedKey(root, row_mask, ROW_MASK), dict(tree.children)
+    if is_record(tree.container[0]):
+        children[row_mask] = _in_declared_field(tree, added, row_mask, children)
+    else:
+        children[_free_key(tree, added, row_mask, children)] = ROW_MASK
+    return tree._replace(children=children)
+
+
+def _added_by(branch: Branch, key: Any, additions: Additions) -> list[tuple[Any, AddedKey]]:
+    """Return the keys that one child of a branch adds, each with its name."""
+    site = branch.site if branch.bare else branch.site.child(key)
+    own = additions.get(site, ())
+    return [(f"{key}_{one.slot.what}" if one.name is True else one.name, one) for one in own]
 
 
 def _free_key(branch: Branch, added: AddedKey, name: Any, taken: Mapping[Any, Node]) -> Any:
-    """Return the key under which a container can hold an added array, or fail."""
-    cls, what = branch.container[0], added.slot.what
-    if cls in (tuple, list):
+    """Return the key under which a mapping, tuple or list can hold an added array, or fail."""
+    if branch.container[0] in (tuple, list):
         return f"added {len(taken)}"
-    if is_record(cls):
-        raise errors.no_room(added.owner, what, cls)
     if name in taken:
         rival = taken[name]
         also_added = type(rival) is Slot and rival.what != "values"
         field = None if also_added else branch.site.child(name).path
-        raise errors.name_in_use(added.owner, what, name, field)
+        raise errors.name_in_use(added.owner, added.slot.what, name, field)
     return name
+
+
+def _with_declared_fields_filled(branch: Branch, additions: Additions) -> Branch:
+    asked = {key: _added_by(branch, key, additions) for key in branch.children}
+    names = {name for own in asked.values() for name, _ in own}
+    children = dict(branch.children)
+    for key, own in asked.items():
+        # A field that is to be filled may inherit the very rule that fills it.
+        for name, added in () if key in names else own:
+            children[name] = _in_declared_field(branch, added, name, children)
+    return branch._replace(children=children)
+
+
+def _in_declared_field(
+    branch: Branch, added: AddedKey, name: Any, children: Mapping[Any, Node]
+) -> Node:
+    """Return an added key as a record's field that is `None` in all samples, or fail."""
+    declared = children.get(name)
+    if type(declared) is not Gapped or type(declared.node) is not Nothing:
+        raise errors.no_room(added.owner, added.slot.what, name, branch.container[0])
+    return Gapped(added.slot, declared.gaps)
 
 
 def _is_dropped(node: Node) -> bool:

@@ -13,6 +13,7 @@ from anybatch._frameworks.adapter import Adapter
 from anybatch._kernel.python import Shape, Sizes
 from anybatch._options.sites import Site
 from anybatch._trees.containers import Container
+from anybatch._trees.kinds import GAP, NONE
 
 
 class Holders(NamedTuple):
@@ -65,6 +66,13 @@ def arrays_in(source: Any) -> Iterator[Any]:
         yield source
 
 
+class Expected(NamedTuple):
+    """What the example has in a field."""
+
+    dtype: DType
+    shape: Shape
+
+
 class Column(NamedTuple):
     """One field that becomes an array.
 
@@ -82,6 +90,7 @@ class Column(NamedTuple):
         nested: Whether any source is a `Nest`.
         masked: The indices of the samples with masked cells.
         resident: Whether any source is more than host memory: on a device, in a graph or traced.
+        expected: What the example has here, if there is one.
     """
 
     site: Site
@@ -97,6 +106,7 @@ class Column(NamedTuple):
     nested: bool = False
     masked: tuple[int, ...] = ()
     resident: bool = False
+    expected: Expected | None = None
 
     @property
     def rank(self) -> int:
@@ -138,6 +148,8 @@ class Column(NamedTuple):
             largest=shape,
             shapes=np.full((count, len(shape)), shape, np.int64),
             nested=False,
+            masked=(),
+            resident=False,
         )
 
 
@@ -190,6 +202,13 @@ class Kept(NamedTuple):
     converted: Sequence[Slot] = ()
 
 
+class Shared(NamedTuple):
+    """A field under `Same`. `values` has the one copy, or `None` if no sample has the field."""
+
+    site: Site
+    values: list[Any]
+
+
 class Made(NamedTuple):
     """A field that the site's function makes from the samples' own values."""
 
@@ -214,8 +233,14 @@ class Gapped(NamedTuple):
     node: "Node"
     gaps: dict[int, bool]
 
+    @classmethod
+    def of(cls, node: "Node", holders: Holders, kinds: list[str]) -> "Gapped":
+        """Return a node with the gaps that the kinds of its samples' values show."""
+        rows = zip(holders.each_row(), kinds, strict=True)
+        return cls(node, {row: kind is NONE for row, kind in rows if kind in (GAP, NONE)})
 
-Node = Slot | Branch | Kept | Made | Nothing | Gapped
+
+Node = Slot | Branch | Kept | Shared | Made | Nothing | Gapped
 
 
 class Link(NamedTuple):

@@ -4,14 +4,27 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from anybatch._columns.columns import Column, Holders
 from anybatch._dtypes.names import DType, dtype_name
-from anybatch._errors import BatchError, DTypeError, Fix, ShapeError, StructureError, fault, grouped
+from anybatch._errors import (
+    BatchError,
+    DTypeError,
+    Fix,
+    ShapeError,
+    StructureError,
+    fault,
+    field_name,
+    grouped,
+)
 from anybatch._kernel.python import Shape
 from anybatch._options.fixes import CHOOSE, keep_fix
 from anybatch._options.rules import Concat, Drop, Pad, changed
 from anybatch._options.sites import Site
+from anybatch._trees.containers import Container
 from anybatch._trees.kinds import ARRAY, EMPTY, GAP, KEPT, LIST, NONE, kind_of
 from anybatch._trees.paths import nearest
+
+MOST_SORTS = 8  # of value that `Same` tells apart, since each is compared with all the others
 
 _LISTS = {ARRAY: "list of numbers", LIST: "list of arrays", KEPT: "other list", EMPTY: "[]"}
 
@@ -93,18 +106,110 @@ def not_arrays(site: Site, values: list[Any], indices: Sequence[int]) -> BatchEr
     return fault(StructureError, site.path, problem, groups=groups, samples=indices, fixes=fixes)
 
 
+def closed_class(path: str, cls: type, consequence: str) -> BatchError:
+    name = cls.__name__
+    problem = f"is a {name}, which is kept per sample as it is, so {consequence}"
+    advice = (
+        f"To batch its fields, call anybatch.register({name}, flatten, unflatten), or just "
+        f"register({name}) if it is a pytree."
+    )
+    return fault(StructureError, path, problem, advice=advice)
+
+
+def contexts_differ(path: str, containers: list[Container], indices: Sequence[int]) -> BatchError:
+    problem = f"is a {containers[0][0].__name__} that differs in what it holds beside its fields"
+    groups = grouped((" ".join(str(context).split()) for _, context in containers), indices)
+    fixes = [keep_fix(path, "value")]
+    return fault(StructureError, path, problem, groups=groups, advice=CHOOSE, fixes=fixes)
+
+
+def not_the_same(site: Site, sorts: list[tuple[Any, list[int]]]) -> BatchError:
+    """`sorts` has each distinct value with its samples."""
+    problem = "differs between samples, but is under Same()"
+    if not site.matched:
+        problem = "differs between samples, but is a static field, of which a batch holds one"
+    groups: dict[str, list[int]] = {}
+    for value, indices in sorts:
+        label = " ".join(repr(value).split())
+        groups[label if label not in groups else f"another {label}"] = indices
+    fixes = [keep_fix(site.path, "value")]
+    return fault(StructureError, site.path, problem, groups=groups, advice=CHOOSE, fixes=fixes)
+
+
+def incomparable(path: str, index: int, reason: Exception) -> BatchError:
+    return unreadable(BatchError, path, f"can't be compared for Same(): {reason}", index)
+
+
+# The example
+
+
+def in_the_example(error: BatchError) -> BatchError:
+    """Return an error about a batch of just the example, reworded."""
+    path = error.path or ""
+    subject = f"{field_name(path)} in the example" if path else "the example"
+    advice = [line for line in error._preamble.splitlines()[1:] if not line.startswith(" ")]
+    return type(error)("\n".join([f"{subject} {error.problem}", *advice]), path=path)
+
+
+def example_is_empty(path: str) -> BatchError:
+    problem = "is an empty list in the example, which shows no dtype"
+    return fault(DTypeError, path, problem, advice="Give it an element, or make it an array.")
+
+
+def example_with_keep(path: str) -> BatchError:
+    problem = 'would be a list in just some batches under missing="keep", whatever the example has'
+    advice = 'Name the fields that are always lists, as in missing={"path": "keep"}, or use "fill".'
+    return fault(BatchError, path, problem, advice=advice)
+
+
+def not_in_the_example(path: str, indices: Sequence[int]) -> BatchError:
+    problem = "has no value in the example"
+    advice = "Give the example one. Otherwise:"
+    fixes = [Fix.rule(path, Drop(), "leave it out")]
+    return fault(StructureError, path, problem, groups={"in": indices}, advice=advice, fixes=fixes)
+
+
+def unlike_the_example(path: str, own: Any, values: Any, indices: Sequence[int]) -> BatchError:
+    """`own` is the example's value."""
+    what = "an empty list" if isinstance(own, list) and not own else f"a {type(own).__name__}"
+    problem = f"is another kind of value than in the example, which has {what}"
+    groups = grouped((type(value).__name__ for value in values), indices)
+    fixes = [keep_fix(path, "value")]
+    return fault(StructureError, path, problem, groups=groups, samples=indices, fixes=fixes)
+
+
+def length_unlike_the_example(path: str, length: int, own: int, holders: Holders) -> BatchError:
+    problem = f"has length {length}, but {own} in the example"
+    groups, fixes = {"in": holders.indices}, [keep_fix(path, "value")]
+    return fault(StructureError, path, problem, groups=groups, advice=CHOOSE, fixes=fixes)
+
+
+def rank_unlike_the_example(column: Column, rank: int) -> BatchError:
+    path, groups = column.site.path, {"in": column.holders.indices}
+    problem = f"has rank {column.rank}, but {rank} in the example"
+    return fault(ShapeError, path, problem, groups=groups, advice=CHOOSE, fixes=[keep_fix(path)])
+
+
+def dtype_unlike_the_example(column: Column, dtype: DType) -> BatchError:
+    path, groups = column.site.path, {"in": column.holders.indices}
+    problem = f"is {dtype_name(column.dtype)}, which can't become the example's {dtype_name(dtype)}"
+    return fault(DTypeError, path, problem, groups=groups, advice=CHOOSE, fixes=[keep_fix(path)])
+
+
 # Added keys
 
 
-def no_room(owner: Site, what: str, cls: type) -> BatchError:
+def no_room(owner: Site, what: str, name: str, cls: type) -> BatchError:
     options: dict[str, Any] = {"return_layout": True}
     if what == "row_mask":
         options["row_mask"] = None
     else:
-        without_keys = changed(owner.rule, **{name: None for name, _ in owner.added})
+        without_keys = changed(owner.rule, **{one: None for one, _ in owner.added})
         options["rules"] = {owner.path: without_keys}
     problem = f"can't have {what} added beside it: the fields of {cls.__name__} are fixed"
-    return fault(StructureError, owner.path, problem, fixes=[Fix(options, "ask the layout for it")])
+    advice = f"Declare a field {name!r} that is None in all samples. Otherwise:"
+    fixes = [Fix(options, "ask the layout for it")]
+    return fault(StructureError, owner.path, problem, advice=advice, fixes=fixes)
 
 
 def name_in_use(owner: Site, what: str, name: str, field: str | None) -> BatchError:

@@ -130,6 +130,9 @@ class Reading:
 def read_one_by_one(site: Site, holders: Holders, values: list[Any]) -> Column:
     """Read any values that are numbers, arrays or lists of those, or say what is wrong."""
     readings = _readings(site, holders, values)
+    if any(len(reading.source.shape) > 1 for reading in readings.values()):
+        # Beside arrays of a higher rank, one of shape (0,) says no more than [] does.
+        readings = {i: Reading([]) if r.source.shape == (0,) else r for i, r in readings.items()}
     axes = as_tuple(free_axes(site.rule) or 0)
     sources = [reading.source for reading in readings.values()]
     shapes = _shapes(site, holders, sources, axes)

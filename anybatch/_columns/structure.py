@@ -25,13 +25,21 @@ from anybatch._columns.columns import (
 )
 from anybatch._columns.field import read_dense, read_field, read_lists
 from anybatch._columns.tables import Table, rows_of
+from anybatch._columns.whole import closed_class, kept_copies, shared
 from anybatch._frameworks.lookup import owner_of
 from anybatch._kernel import kernel
 from anybatch._options.options import Options
-from anybatch._options.rules import ArrayRule, Concat, Drop, Keep, Pad, linked_to
+from anybatch._options.rules import ArrayRule, Concat, Drop, Pad, Same, linked_to
 from anybatch._options.sites import Site
-from anybatch._trees.containers import DICT, Container, container_of, is_record, registered, split
-from anybatch._trees.kept import all_immutable, copied
+from anybatch._trees.containers import (
+    DICT,
+    Container,
+    container_of,
+    handler_of,
+    is_record,
+    split,
+    with_batch_axes,
+)
 from anybatch._trees.kinds import (
     ABSENT,
     ARRAY,
@@ -49,44 +57,47 @@ from anybatch._trees.kinds import (
     sole_kind,
 )
 from anybatch._trees.paths import MAX_DEPTH, TooDeep, prefixes, too_deep
+from anybatch._trees.pytrees import static_fields
 
 
-def read(samples: list[Any] | Table, indices: Sequence[int], options: Options) -> Columns:
-    """Sort the samples' values into columns. No array is copied.
+def read_freely(
+    samples: Any, indices: Sequence[int], options: Options, row_count: int
+) -> tuple[Columns, "Reader"]:
+    """Return the columns of samples that no example constrains, and the reader that made them."""
+    to_jax = options.to is not None and options.to.name == "jax"
+    reader = Reader(options, indices, row_count, for_jax=to_jax)
+    columns = reader.read(samples)
+    if reader.met_static and options.to is None:  # only now is the target known
+        names = {one.name for column in columns.fields for one in column.frameworks}
+        if names == {"jax"}:
+            reader = Reader(options, indices, row_count, for_jax=True)
+            columns = reader.read(samples)
+    return columns, reader
 
-    Args:
-        samples: The samples, or a table of them.
-        indices: The place of each in the caller's input, by which errors name it.
-        options: The options of the call.
-    """
-    if not indices:
-        raise errors.no_samples()
-    row_count = options.row_count(len(indices))
-    if row_count < len(indices):
-        raise errors.too_many_samples(indices, options.rows, row_count)
-    return _Reader(options, len(indices), row_count).read(samples, indices)
 
+class Reader:
+    """Reads the samples of one call. With `for_jax`, static fields count as `Same`."""
 
-class _Reader:
-    """Reads the samples of one call."""
-
-    def __init__(self, options: Options, sample_count: int, row_count: int) -> None:
+    def __init__(
+        self, options: Options, indices: Sequence[int], row_count: int, for_jax: bool
+    ) -> None:
         self.options, self.sites = options, options.sites
-        self.sample_count, self.row_count = sample_count, row_count
+        self.indices, self.row_count = indices, row_count
+        self.for_jax, self.met_static = for_jax, False
         self.fields: list[Column] = []
         self.nodes: dict[str, Node] = {}  # by path
         self.open_paths: list[str] = []  # without a value to show what another batch has there
         self.added: dict[Site, list[AddedKey]] = {}  # by the field that adds them
 
-    def read(self, samples: Any, indices: Sequence[int]) -> Columns:
-        root, holders = self.sites.root, Holders(indices)
+    def read(self, samples: Any) -> Columns:
+        root, holders = self.sites.root, Holders(self.indices)
         tree = self.nodes[""] = self._visit(root, samples, holders)
         if self.added or self.options.row_mask:
             tree = arranged_root(tree, root, holders, self.added, self.options.row_mask)
         for path in self.sites.named:
             self._require(path)
         links = self._links() if self.options.linked_paths else ()
-        return Columns(tree, self.fields, indices, self.row_count, links)
+        return Columns(tree, self.fields, self.indices, self.row_count, links)
 
     def _visit(self, site: Site, values: Any, holders: Holders) -> Node:
         """Read one path. Mostly the values' types alone say what it is."""
@@ -156,14 +167,13 @@ class _Reader:
             node = Nothing(dropped=False)
             self._leave_open(site)
         elif none_is_value or site.missing == "keep":
-            node = self._whole(site, [None if v is ABSENT else v for v in values], holders)
+            node = self._whole(site, values, holders)
             if not none_is_value:
                 self._leave_open(site, site.named or site.whole or present <= {ARRAY, EMPTY})
         else:
             places = [place for place, kind in enumerate(kinds) if kind in present]
             node = self._visit(site, [values[place] for place in places], holders.only(places))
-        rows = zip(holders.each_row(), kinds, strict=True)
-        return Gapped(node, {row: kind is NONE for row, kind in rows if kind not in present})
+        return Gapped.of(node, holders, kinds)
 
     def _visit_by_kind(
         self, site: Site, values: list[Any], holders: Holders, kinds: list[str]
@@ -179,7 +189,7 @@ class _Reader:
                 self.open_paths.append(site.path)
             return self._array(read_field(site, holders, values, types))
         if found <= {KEPT}:
-            if site.named and type(site.rule) in (Pad, Concat):
+            if site.named and type(site.rule) in (Pad, Concat) and not closed_class(values):
                 raise errors.not_arrays(site, values, holders.indices)
             if not found:
                 self.open_paths.append(site.path)
@@ -205,29 +215,19 @@ class _Reader:
         if site.added and adds_keys:
             self.added[site] = [AddedKey(site, name, Slot(None, what)) for what, name in site.added]
 
-    def _whole(self, site: Site, values: list[Any], holders: Holders) -> Kept | Made:
-        """Take the values as they are, for a per-sample list or a function."""
+    def _whole(self, site: Site, values: list[Any], holders: Holders) -> Node:
+        """Take the values as they are: for a per-sample list, for `Same` or for a function."""
+        if type(site.rule) is Same:
+            return shared(site, values, holders)
+        types = kernel.types(values)
+        if type(ABSENT) in types:
+            values = [None if value is ABSENT else value for value in values]
         if callable(site.rule):
-            return Made(site, holders.spread(values, self.sample_count))
-        converted: list[Slot] = []
-        if not all_immutable(values):
-            pairs = zip(values, holders.indices, strict=True)
-            values = [self._copy(site, value, index, converted) for value, index in pairs]
-        return Kept(site, holders.spread(values, self.row_count), converted)
-
-    def _copy(self, site: Site, value: Any, index: int, converted: list[Slot]) -> Any:
-        """Copy one sample's kept value. Each array that is to be converted gets a column."""
-
-        def take_in(array: Any) -> Any:
-            column = read_field(site.inside_kept, Holders([index]), [array], (type(array),))
-            converted.append(self._array(column))
-            return array
-
-        converts = type(site.rule) is Keep and site.rule.convert
-        try:
-            return copied(value, site.depth, take_in if converts else None)
-        except TooDeep:
-            raise too_deep(site.path, [index]) from None
+            return Made(site, holders.spread(values, len(self.indices)))
+        if site.named and not site.whole and (cls := closed_class(values)):
+            raise errors.closed_class(site.path, cls, f"{site.rule!r} can't batch it")
+        copies, columns = kept_copies(site, values, holders)
+        return Kept(site, holders.spread(copies, self.row_count), list(map(self._array, columns)))
 
     def _branch(
         self, site: Site, values: list[Any], holders: Holders, types: tuple[type, ...]
@@ -237,9 +237,9 @@ class _Reader:
             raise too_deep(site.path, holders.indices)
         cls = types[0]
         builtin = len(types) == 1 and cls in (dict, tuple, list)
-        container = (cls, None) if builtin else _common_container(values)
+        container = (cls, None) if builtin else _common_container(site, values, holders)
         keys: tuple[Hashable, ...]
-        if issubclass(cls, (tuple, list)) and cls not in registered:
+        if issubclass(cls, (tuple, list)) and (builtin or not handler_of(cls)):
             keys = tuple(range(len(values[0])))
             parts = kernel.gather(values if builtin else list(map(tuple, values)), keys)
             if parts is None:
@@ -271,17 +271,34 @@ class _Reader:
             keys += absent
             parts += [[ABSENT] * len(holders.indices)] * len(absent)
         children: dict[Any, Any] = dict.fromkeys(keys)
+        static = () if cls is dict or cls is tuple else self._static_keys(site, values)
         for place, child in site.children(keys):
+            if static and keys[place] in static:
+                child = child.static
             node = self._visit(child, parts[place], holders)
             children[keys[place]] = self.nodes[child.path] = node
         branch = Branch(site, holders, values, container, children)
         return arranged(branch, self.added) if self.sites.rearrange else branch
 
+    def _static_keys(self, site: Site, values: list[Any] | None) -> frozenset[str]:
+        """Return the keys of a container that count as `Same`."""
+        cls: type = type(values[0]) if values else dict
+        static = static_fields(values[0]) if values and not handler_of(cls) else frozenset()
+        self.met_static |= bool(static)
+        return static if self.for_jax else frozenset()
+
     def _require(self, path: str) -> None:
         """Fail on a path that the options name and no sample has, unless that is allowed."""
-        if path in self.nodes or self.sites.at(path).missing != "error":
+        if path in self.nodes:
             return
-        if not any(above in self.open_paths for above in ("", *prefixes(path))):
+        site, above = self.sites.at(path), ("", *prefixes(path))
+        for node in map(self.nodes.get, above):
+            kept = node.node if type(node) is Gapped else node
+            if type(kept) is Kept and not kept.site.whole and (cls := closed_class(kept.values)):
+                raise errors.closed_class(kept.site.path, cls, f"nothing reaches {path!r} in it")
+        # Beside an example, a key that is dropped needn't be in any sample.
+        dropped = type(site.rule) is Drop and self.options.example is not None
+        if site.missing == "error" and not dropped and set(above).isdisjoint(self.open_paths):
             raise errors.unmatched(path, self.nodes)
 
     def _links(self) -> tuple[Link, ...]:
@@ -311,7 +328,11 @@ def _fields_in(node: Node | None) -> Iterator[int]:
         yield node.field
 
 
-def _common_container(values: list[Any]) -> Container:
-    """Return the container that all the values are, or else a dict."""
-    first, *others = map(container_of, values)
-    return first if others.count(first) == len(others) else DICT
+def _common_container(site: Site, values: list[Any], holders: Holders) -> Container:
+    """Return the container for a batch of these: the one that they all are, or else a dict."""
+    first, *others = containers = list(map(container_of, values))
+    if others.count(first) == len(others):
+        return with_batch_axes(first, 1)
+    if handler_of(first[0]):
+        raise errors.contexts_differ(site.path, containers, holders.indices)
+    return DICT

@@ -3,14 +3,15 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from anybatch._columns.columns import Branch, Gapped, Kept, Made, Node, Slot
+from anybatch._columns.columns import Branch, Gapped, Kept, Made, Node, Shared, Slot
 from anybatch._emit.boundary import check_travels, fit_to_travel
+from anybatch._emit.converted import with_converted_arrays
 from anybatch._emit.target import to_target
 from anybatch._errors import field_name
+from anybatch._frameworks.adapter import Adapter
 from anybatch._memory.allocator import Allocator
 from anybatch._plan.plan import Plan
 from anybatch._trees.containers import rebuild
-from anybatch._trees.kept import copied
 
 # A preset's last word: given a node and what was made of it, it returns what the batch holds.
 Wrap = Callable[[Node, Any], Any]
@@ -29,35 +30,45 @@ def emit(
         if cast.held:
             array = to_target(array, target.unsharded() if site.alone else target, in_worker)
         emitted[slot] = array
-    return _assemble(tree, emitted, memory, wrap)
+    return _Assembly(emitted, target, memory, wrap).assemble(tree)
 
 
-def _assemble(node: Node, arrays: Mapping[Slot, Any], memory: Allocator, wrap: Wrap | None) -> Any:
-    made: Any = None
-    if type(node) is Slot:
-        made = arrays.get(node)
-    elif type(node) is Branch:
-        if memory.in_worker:
-            check_travels(node.site.path, (node.container, list(node.children)))
-        children = {}
-        for key, child in node.children.items():
-            children[key] = _assemble(child, arrays, memory, wrap)
-        made = rebuild(node.container, children)
-    elif type(node) is Gapped:
-        return _assemble(node.node, arrays, memory, wrap)
-    elif type(node) is Kept:
-        made = _per_sample_list(node, arrays, memory)
-    elif type(node) is Made:
-        made = _function_result(node, memory)
-    return wrap(node, made) if wrap else made
+class _Assembly:
+    """Builds the nodes of one batch around its emitted arrays."""
 
+    __slots__ = ("arrays", "memory", "target", "wrap")
 
-def _per_sample_list(node: Kept, arrays: Mapping[Slot, Any], memory: Allocator) -> list[Any]:
-    values = node.values
-    if node.converted:
-        slots = iter(node.converted)
-        values = copied(values, node.site.depth - 1, lambda _: arrays[next(slots)])
-    return fit_to_travel(node.site.path, values, memory) if memory.in_worker else values
+    def __init__(
+        self, arrays: Mapping[Slot, Any], target: Adapter, memory: Allocator, wrap: Wrap | None
+    ) -> None:
+        self.arrays, self.target, self.memory, self.wrap = arrays, target, memory, wrap
+
+    def assemble(self, node: Node) -> Any:
+        made: Any = None
+        if type(node) is Slot:
+            made = self.arrays.get(node)
+        elif type(node) is Branch:
+            if self.memory.in_worker:
+                check_travels(node.site.path, (node.container, list(node.children)))
+            children = {}
+            for key, child in node.children.items():
+                children[key] = self.assemble(child)
+            made = rebuild(node.container, children)
+        elif type(node) is Gapped:
+            return self.assemble(node.node)
+        elif type(node) is Kept:
+            values = node.values
+            if node.converted:
+                values = with_converted_arrays(node, self.arrays, self.target)
+            made = self._passed_on(node.site.path, values)
+        elif type(node) is Shared:
+            (made,) = self._passed_on(node.site.path, node.values)
+        elif type(node) is Made:
+            made = _function_result(node, self.memory)
+        return self.wrap(node, made) if self.wrap else made
+
+    def _passed_on(self, path: str, values: list[Any]) -> list[Any]:
+        return fit_to_travel(path, values, self.memory) if self.memory.in_worker else values
 
 
 def _function_result(node: Made, memory: Allocator) -> Any:

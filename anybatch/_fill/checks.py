@@ -24,7 +24,7 @@ def check_values(column: Column, field: FieldPlan, target: Adapter) -> None:
         return
     if wrong := _changed_values(column, field, cast.dtype, cast.rounds):
         fixes = _wider_dtype_fix(column, field, target)
-        raise errors.values_would_change(field.schema, wrong, target, fixes)
+        raise errors.values_would_change(column, field.schema, wrong, target, fixes)
 
 
 def _all_in_safe_range(column: Column, cast: Cast) -> bool:
@@ -57,6 +57,9 @@ def _wider_dtype_fix(column: Column, field: FieldPlan, target: Adapter) -> list[
     path, rule = column.site.path, field.schema.rule
     if family(field.schema.cast.dtype) != "number":
         return []
+    own = field.schema.cast.dtype
+    if column.expected and not _changed_values(column, field, own, rounds=True):
+        return [Fix.rule(path, changed(rule, dtype=own), f"accept rounding to {own}")]
     for wider in WIDER:
         held = target.dtype_for(wider)
         if held is None or as_filler(getattr(rule, "value", None) or 0, held) is None:

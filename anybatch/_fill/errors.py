@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from anybatch._columns.columns import Column
 from anybatch._dtypes.names import INT64, dtype_name, limits
 from anybatch._errors import BatchError, DTypeError, Fix, fault, field_name, grouped, shorten, spans
 from anybatch._frameworks.adapter import Adapter
@@ -12,16 +13,19 @@ from anybatch._plan.plan import Cast, FieldSchema
 
 
 def values_would_change(
-    field: FieldSchema, wrong: Mapping[int, Any], target: Adapter, fixes: list[Fix]
+    column: Column, field: FieldSchema, wrong: Mapping[int, Any], target: Adapter, fixes: list[Fix]
 ) -> BatchError:
     """`wrong` has one such value for each sample at fault."""
     advice = "Choose one:"
     if field.cast.narrowed:
         advice = f"{target.narrowing_advice}\nOtherwise choose one:"
+    problem = f"has values that would change in {dtype_name(field.cast.dtype)}"
+    if column.expected and column.expected.dtype == field.cast.dtype:
+        problem += ", which the example has"
     return fault(
         DTypeError,
         field.site.path,
-        f"has values that would change in {dtype_name(field.cast.dtype)}",
+        problem,
         groups=grouped((shorten(str(value)) for value in wrong.values()), wrong),
         samples=wrong,
         advice=advice,

@@ -7,13 +7,14 @@ import numpy as np
 
 from anybatch._columns.columns import Columns
 from anybatch._emit import to_target
-from anybatch._errors import BatchError, ShapeError, StructureError, fault, newer_release
+from anybatch._errors import BatchError, StructureError, fault, newer_release
 from anybatch._fill.added import cast_table
 from anybatch._frameworks.adapter import Adapter
-from anybatch._frameworks.lookup import resolve, sliceable
+from anybatch._frameworks.lookup import resolve
+from anybatch._layout.crop import crop
 from anybatch._layout.record import NO_BATCH, Record, format_of, placement_in, record_of
 from anybatch._memory.workers import in_worker
-from anybatch._options.arguments import whole_number
+from anybatch._options.arguments import whole_number, whole_numbers
 from anybatch._plan.casts import table_cast
 from anybatch._plan.placement import Placement
 from anybatch._plan.plan import Plan
@@ -83,38 +84,36 @@ class Layout:
         """Return which rows are real samples, as `(B,)`."""
         return self._emit("", np.arange(self._rows) < self._count)
 
-    def crop(self, array: Any, like: str, axes: int | Sequence[int] | None = None) -> list[Any]:
-        """Cut a model's output into one view per real sample, each of that sample's size.
+    def crop(
+        self,
+        array: Any,
+        like: str,
+        axes: int | Sequence[int] | None = None,
+        stride: int | Sequence[int] = 1,
+    ) -> list[Any]:
+        """Cut a model's output into one part per real sample, each of that sample's size.
+
+        The parts are views, where the framework has such.
 
         Args:
             array: Any framework's array, with the batch's rows, or concatenated as `like` is.
             like: The path of the field whose sizes to cut to.
             axes: The axes to cut, counted without the batch axis in both arrays. Negative ones
                 suit arrays of different rank. They default to the rule's.
+            stride: How many times smaller than the field the array is, rounding up: an int, or one
+                for each of those axes.
         """
         placement = self._placement(like)
-        array = sliceable(array)
         if not hasattr(array, "shape"):
             raise BatchError(f"crop takes an array, not a {type(array).__name__}")
-        batch_axes = 1 if placement.concat is None else 0
-        shape, room = tuple(array.shape)[batch_axes:], placement.shape[batch_axes:]
-        cut = self._axes_to_cut(like, axes, len(room))
-        rank = min(len(shape), len(room))
-        sizes_fit = all(-rank <= axis < rank and shape[axis] == room[axis] for axis in cut)
-        rows_fit = tuple(array.shape)[:batch_axes] == placement.shape[:batch_axes]
-        if not (sizes_fit and rows_fit):
-            problem = (
-                f"is {placement.shape}, so {tuple(array.shape)} can't be cut like it on axes {cut}"
-            )
-            raise fault(ShapeError, like, problem, advice="Negative axes= count from the end.")
-        parts = []
-        starts, sizes = placement.starts().tolist(), placement.sizes().tolist()
-        for row in range(self._count):
-            index = [slice(None)] * len(shape)
-            for axis in cut:
-                index[axis] = slice(starts[row][axis], starts[row][axis] + sizes[row][axis])
-            parts.append(array[(row, *index, ...)] if batch_axes else array[(*index, ...)])
-        return parts
+        rank = placement.shapes.shape[1]
+        cut = self._axes_to_cut(like, axes, rank)
+        strides = whole_numbers("stride", stride, least=1)
+        if not isinstance(strides, tuple):
+            strides = (strides,) * len(cut)
+        if len(strides) != len(cut):
+            raise BatchError(f"stride={strides} needs one entry for each of the axes {cut}")
+        return crop(array, like, placement, dict(zip(cut, strides, strict=True)), self._count)
 
     def __getstate__(self) -> dict[str, Any]:
         sizes = {"count": self._count, "rows": self._rows}

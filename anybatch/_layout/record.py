@@ -1,15 +1,17 @@
 """Writing down how a batch was made, in the plain data that a `Layout` stores.
 
 A *record* is a dict for one node. Its `"kind"` is `"array"`, `"container"`, `"added"`, `"kept"`,
-`"made"`, `"dropped"` or `"none"`. Its `"gaps"` map a row to true if the field was `None` there, and
-to false if it was absent. What may differ between samples is stored as *runs*:
+`"same"`, `"made"`, `"dropped"` or `"none"`. Its `"gaps"` map a row to true if the field was `None`
+there, and to false if it was absent. What may differ between samples is stored as *runs*:
 `(item, how many in a row)`.
 
 A *form* says what one value was: `("array", dtype, shape)`, with a shape only inside a list;
-`("scalar", dtype)`; `("number", type)`; or `("list", runs of forms)`, likewise `"tuple"`.
+`("empty", dtype)` for shape `(0,)` beside a higher rank; `("scalar", dtype)`; `("number", type)`;
+or `("list", runs of forms)`, likewise `"tuple"`.
 """
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import chain, groupby, repeat
 from typing import Any
 
@@ -24,13 +26,17 @@ from anybatch._columns.columns import (
     Nest,
     Node,
     Nothing,
+    Shared,
     Slot,
 )
 from anybatch._dtypes.names import dtype_of
+from anybatch._frameworks.lookup import owner_of
 from anybatch._kernel import kernel
 from anybatch._plan.placement import Placement, Shift
 from anybatch._plan.plan import FieldPlan, Plan
 from anybatch._trees.containers import DICT, container_of, split
+from anybatch._trees.kept import is_number_list
+from anybatch._trees.walk import map_tree
 
 Record = dict[str, Any]
 Runs = tuple[tuple[Any, int], ...]
@@ -55,8 +61,10 @@ def record_of(node: Node, columns: Columns, plan: Plan) -> Record:
         record = {"kind": "added"}
     elif type(node) is Nothing:
         record = {"kind": "dropped" if node.dropped else "none"}
+    elif type(node) is Kept:
+        record = _kept(node)
     else:
-        record = {"kind": "kept" if type(node) is Kept else "made"}
+        record = {"kind": "same" if type(node) is Shared else "made"}
     return record | {"gaps": {}}
 
 
@@ -79,11 +87,22 @@ def placement_in(record: Record) -> Placement:
 
 def format_of(record: Record) -> int:
     """Return the lowest format that holds a record and those of its children."""
-    placement = record.get("placement", {})
-    per_entry = bool(placement.get("shifts")) and type(placement["shifts"][0]) is list
-    if per_entry or "sentinel" in placement or "sized" in placement:
+    if _needs_format_2(record):
         return 2
     return max(map(format_of, record.get("children", {}).values()), default=1)
+
+
+def _needs_format_2(record: Record) -> bool:
+    match record:
+        case {"kind": "same"} | {"lists": _} | {"placement": {"sentinel": _} | {"sized": _}}:
+            return True
+        case {"placement": {"shifts": [list(), *_]}}:  # one for each entry
+            return True
+        case {"kind": "added", "gaps": gaps}:  # in a field that a record declares
+            return bool(gaps)
+        case {"containers": [(_, 0)]}:  # only the example has it
+            return True
+    return any(form[0] == "empty" for form, _ in record.get("forms", ()))
 
 
 def expand(runs: Runs) -> Iterator[Any]:
@@ -103,10 +122,28 @@ def _container(branch: Branch) -> Record:
 
     if branch.values is None:
         containers: Runs = (((DICT, None), len(branch.holders.indices)),)
+    elif not branch.values:
+        containers = (((branch.container, None), 0),)
     else:
         containers = _runs(map(own, branch.values))
     path, bare = branch.site.path, branch.bare
     return {"kind": "container", "path": path, "bare": bare, "containers": containers}
+
+
+def _kept(kept: Kept) -> Record:
+    """Return the record of a per-sample list, with the paths of the lists that become arrays."""
+    if not (kept.converted and kept.site.rule.convert == "all"):
+        return {"kind": "kept"}
+    lists: list[set[str]] = [set() for _ in kept.values]
+
+    def note(paths: set[str], path: str, node: Any) -> Any:
+        if is_number_list(node):
+            paths.add(path)
+        return node
+
+    for paths, value in zip(lists, kept.values, strict=True):
+        map_tree(partial(note, paths), value, is_leaf=lambda path, node: is_number_list(node))
+    return {"kind": "kept", "lists": _runs(lists)} if any(lists) else {"kind": "kept"}
 
 
 def _array(column: Column, field: FieldPlan) -> Record:
@@ -137,9 +174,9 @@ def _stored(placement: Placement) -> dict[str, Any]:
 
 def _forms(column: Column) -> Runs:
     sources = column.sources
-    if type(column.values) is list:
+    if type(column.values) is list or column.blank:
         dense = isinstance(sources, np.ndarray)
-        return _runs(map(_form, column.values, repeat(None) if dense else sources))
+        return _runs(map(_form, list(column.values), repeat(None) if dense else sources))
     # A table's column, whose rows are NumPy's scalars or any framework's arrays.
     scalars = sources.ndim == 1 and isinstance(column.values, np.ndarray)
     form = ("scalar", sources.dtype) if scalars else ("array", sources.dtype, None)
@@ -153,6 +190,9 @@ def _form(value: Any, source: Any, in_list: bool = False) -> tuple[Any, ...]:
     if isinstance(value, _NUMBERS):
         return "number", next(kind for kind in _NUMBERS if isinstance(value, kind))
     if not isinstance(value, list | tuple):
+        if getattr(value, "shape", None) == (0,) and len(source.shape) > 1:
+            has_dtype = isinstance(value, np.ndarray) or owner_of(value)
+            return "empty", dtype_of(value if has_dtype else source)
         if type(source) is not Nest:
             return "array", dtype_of(source), tuple(source.shape) if in_list else None
         value = source  # a foreign array with ragged rows

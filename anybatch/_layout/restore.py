@@ -56,6 +56,8 @@ class _Restorer:
         if kind == "array":
             part = room[self.placement.windows(form[2] or shape, axis)[1]]
             return self._array(part, detail)
+        if kind == "empty":
+            return self._array(np.empty(0, detail), detail)
         if kind == "scalar":
             return _cast_back(_values(room), detail)[()]
         if kind == "number":

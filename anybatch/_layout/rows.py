@@ -4,7 +4,7 @@ from typing import Any
 
 from anybatch._errors import BatchError, ShapeError, StructureError, fault
 from anybatch._frameworks.lookup import sliceable
-from anybatch._trees.containers import container_of, rebuild
+from anybatch._trees.containers import container_of, rebuild, with_batch_axes
 from anybatch._trees.kinds import ARRAY, CONTAINERS, LIST, kind_of
 from anybatch._trees.paths import TooDeep, too_deep
 from anybatch._trees.walk import fold
@@ -70,7 +70,11 @@ def split_rows(value: Any, path: str, row_count: int, sample_count: int | None =
         return [field] * row_count
 
     def join_fields(path: str, container: Any, children: dict[Any, list[Any]]) -> list[Any]:
-        own = container_of(container)
+        if _may_be_per_sample_texts(container, per_sample_lengths):
+            problem = f"is a tuple of {len(container)} texts, as many as there are rows"
+            advice = "If each is one sample's, as default_collate gives them, make it a list."
+            raise fault(StructureError, path, problem, advice=advice)
+        own = with_batch_axes(container_of(container), -1)
         rows = range(row_count)
         return [rebuild(own, {key: child[row] for key, child in children.items()}) for row in rows]
 
@@ -84,6 +88,12 @@ def _is_per_sample(whole_batch: list[Any]) -> bool:
     """Tell whether a batch that is a list has an entry per sample, rather than per position."""
     kinds = set(map(kind_of, whole_batch))
     return not _shared_first_axis(whole_batch) if ARRAY in kinds else kinds.isdisjoint(CONTAINERS)
+
+
+def _may_be_per_sample_texts(container: Any, lengths: tuple[int | None, ...]) -> bool:
+    """Tell whether a container may be torch's way to list strings, as well as a value of `Same`."""
+    as_many = type(container) is tuple and len(container) in lengths
+    return as_many and all(isinstance(item, str | bytes) for item in container)
 
 
 def _first_axis(array: Any) -> tuple[int, ...]:

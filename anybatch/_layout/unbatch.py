@@ -4,13 +4,16 @@ from collections.abc import Mapping
 from typing import Any
 
 from anybatch._errors import BatchError, StructureError, fault
+from anybatch._frameworks.lookup import to_host
 from anybatch._layout.layout import Layout
 from anybatch._layout.record import Record, expand
 from anybatch._layout.restore import restore
 from anybatch._layout.rows import batch_size, split_rows
 from anybatch._trees.containers import is_record, rebuild, split
-from anybatch._trees.kinds import ABSENT, CONTAINERS, kind_of
+from anybatch._trees.kept import copied
+from anybatch._trees.kinds import ABSENT, ARRAY, CONTAINERS, kind_of
 from anybatch._trees.paths import child_path
+from anybatch._trees.walk import map_tree
 
 
 def unbatch(batch: Any, layout: Layout | None = None) -> list[Any]:
@@ -43,11 +46,25 @@ def _samples(value: Any, record: Record, rows: list[int], layout: Layout, path: 
         if not isinstance(value, list) or len(value) != layout._rows:
             raise fault(StructureError, path, f"should be a list of {layout._rows}, by the layout")
         values = [value[row] for row in present]
+        if "lists" in record:
+            paths = list(expand(record["lists"]))
+            values = [_with_lists(value[row], paths[row]) for row in present]
+    elif kind == "same":
+        values = [copied(value, 0) for _ in present]
     else:  # what a function made, like a dropped field, does not come back
         values = [ABSENT if path else None] * len(present)
     by_row = {row: None if was_none else ABSENT for row, was_none in gaps.items()}
     by_row.update(zip(present, values, strict=True))
     return [by_row[row] for row in rows]
+
+
+def _with_lists(kept: Any, paths: set[str]) -> Any:
+    """Return a kept value in which the arrays at these paths are lists of numbers again."""
+
+    def as_it_was(path: str, node: Any) -> Any:
+        return to_host(node).tolist() if path in paths and kind_of(node) is ARRAY else node
+
+    return map_tree(as_it_was, kept)
 
 
 def _containers(
@@ -63,7 +80,7 @@ def _containers(
         if key not in records:  # it was put into the batch later
             every_row = split_rows(children[key], below, layout._rows, len(layout))
             columns[key] = [every_row[row] for row in rows]
-        elif key in children and records[key]["kind"] != "added":
+        elif key in children and (records[key]["kind"] != "added" or records[key]["gaps"]):
             columns[key] = _samples(children[key], records[key], rows, layout, below)
     samples = []
     for place, (container, own_order) in enumerate(expand(record["containers"])):
@@ -78,7 +95,7 @@ def _containers(
 def _children(value: Any, record: Record, path: str) -> dict[Any, Any]:
     """Return the children of a batch's container, under the keys that its record has."""
     records = record["children"]
-    (first_class, _), _ = next(expand(record["containers"]))
+    ((first_class, _), _), _ = record["containers"][0]
     was_by_position = record["bare"] or first_class in (tuple, list)
     by_position = type(value) in (tuple, list)
     if kind_of(value) not in CONTAINERS or by_position != was_by_position:

@@ -41,6 +41,7 @@ class Options:
     row_mask: str | None = None
     max_bytes: int | None = None
     return_layout: bool = False
+    example: Any = None
 
     def __post_init__(self) -> None:
         for flag in ("pad", "skip_none", "return_layout"):
@@ -72,9 +73,12 @@ class Options:
 
     def given(self) -> dict[str, Any]:
         """Return keyword arguments that build the same options, without those at their default."""
-        defaults = Options()
-        names = [field.name for field in fields(self)]
-        return {n: getattr(self, n) for n in names if getattr(self, n) != getattr(defaults, n)}
+        defaults, given = Options(), {}
+        for field in fields(self):
+            value, default = getattr(self, field.name), getattr(defaults, field.name)
+            if type(value) is not type(default) or value != default:
+                given[field.name] = value
+        return given
 
     def _linked_paths(self) -> tuple[str, ...]:
         """Return the fields that others depend on, and check that their rules suit that."""

@@ -244,14 +244,23 @@ class Keep(_Rule):
     """Keep a field as a list with one entry per sample.
 
     Args:
-        convert: Turn the arrays inside into fresh arrays of the target framework.
+        convert: Turn the arrays inside into fresh arrays of the target framework. With `"all"`,
+            lists of numbers become arrays too, and a subclass of the target's array keeps its
+            class and attributes.
     """
 
     __module__ = "anybatch"
-    convert: bool = False
+    convert: bool | Literal["all"] = False
 
     def __post_init__(self) -> None:
-        one_of("convert", self.convert, (False, True))
+        one_of("convert", self.convert, (False, True, "all"))
+
+
+@dataclass(frozen=True, repr=False)
+class Same(_Rule):
+    """Check that a field is equal in all samples, and keep one copy of it."""
+
+    __module__ = "anybatch"
 
 
 @dataclass(frozen=True, repr=False)
@@ -262,8 +271,8 @@ class Drop(_Rule):
 
 
 ArrayRule = Stack | Pad | Concat
-Rule = ArrayRule | Keep | Drop | Callable[[list[Any]], Any]
-RULE_CLASSES = (Stack, Pad, Concat, Keep, Drop)
+Rule = ArrayRule | Keep | Same | Drop | Callable[[list[Any]], Any]
+RULE_CLASSES = (Stack, Pad, Concat, Keep, Same, Drop)
 R = TypeVar("R", bound=_Rule)
 
 

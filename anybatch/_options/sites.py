@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from anybatch._errors import BatchError
-from anybatch._options.rules import ArrayRule, Concat, Drop, Pad, Rule, Stack, added_keys
+from anybatch._options.rules import ArrayRule, Concat, Drop, Pad, Rule, Same, Stack, added_keys
 from anybatch._trees.paths import Patterns, prefixes
 
 _STACK, _PAD = Stack(), Pad()
@@ -23,7 +23,7 @@ class Site:
         named: Whether that pattern has no wildcard.
         explicit: Whether the rule comes from any pattern, and so is not the default.
         added: The keys that the rule adds, each as what it holds and the name asked for.
-        whole: Whether a value here is taken as it is: kept, dropped or given to a function.
+        whole: Whether a value here is taken as it is: kept, dropped, shared or given to a function.
         alone: Whether this stands for one array inside a kept value, which gets no batch axis.
     """
 
@@ -94,6 +94,15 @@ class Site:
         site.rule = site.scalar_rule = _STACK
         site.added = ()
         site.alone = True
+        return site
+
+    @cached_property
+    def static(self) -> "Site":
+        """This site for a field that JAX takes for static: `Same`, unless a rule matches it."""
+        if self.matched or self.whole:
+            return self
+        site = copy(self)
+        site.rule, site.added, site.whole = Same(), (), True
         return site
 
 

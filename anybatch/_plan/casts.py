@@ -15,16 +15,21 @@ from anybatch._plan.plan import Cast
 
 
 def choose_cast(column: Column, dtypes: Mapping[DType, DType], target: Adapter) -> Cast:
-    """Return the cast of a field: to its rule's dtype, or else as `dtypes` says of its join."""
+    """Return the cast of a field: to its rule's dtype, or as `dtypes` says of its own.
+
+    Its own is the example's, or else the join of its values'.
+    """
+    own = column.expected.dtype if column.expected else column.dtype
     requested = column.rule.dtype
     if requested is None:
-        requested = dtypes.get(column.dtype)
+        requested = dtypes.get(own)
     elif column.dtypes and family(requested) != family(column.dtype):
         raise errors.other_family(column)
-    wanted = column.dtype if requested is None else requested
+    wanted = own if requested is None else requested
     held = target.dtype_for(wanted)
     dtype = wanted if held is None else held
-    rounds = requested is not None or dtype != wanted
+    replaced = column.dtype in dtypes and dtypes[column.dtype] == wanted
+    rounds = requested is not None or replaced or dtype != wanted
     risky = tuple(source for source in column.dtypes if may_change(source, dtype, rounds))
     return Cast(dtype, wanted, held is not None, rounds, risky)
 

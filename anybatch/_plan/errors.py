@@ -186,10 +186,34 @@ def sizes_differ(column: Column, field: FieldSchema, ragged: list[int]) -> Batch
     return fault(
         ShapeError,
         column.site.path,
-        f"differs on {'axis' if len(wrong) == 1 else 'axes'} {', '.join(map(str, wrong))}",
+        f"differs on {_axes(wrong)}",
         groups=grouped(map(label, column.shapes.tolist()), column.holders.indices),
         advice=CHOOSE,
         fixes=[*fixes, keep_fix(column.site.path)],
+    )
+
+
+def unlike_the_example(
+    column: Column, field: FieldSchema, shape: tuple[int, ...], axes: list[int]
+) -> BatchError:
+    """`shape` is the example's, and `axes` are those on which a sample differs from it."""
+    path, shapes = (
+        column.site.path,
+        zip(column.holders.indices, column.shapes.tolist(), strict=True),
+    )
+    wrong = {index: tuple(own) for index, own in shapes if any(own[a] != shape[a] for a in axes)}
+    needed = tuple(sorted({*axes, *field.axes}))
+    padding = _pad_fix(
+        column, field, needed[0] if len(needed) == 1 else needed, "pad to the largest"
+    )
+    return fault(
+        ShapeError,
+        path,
+        f"differs on {_axes(axes)} from the example, which has {shape}",
+        groups=grouped(wrong.values(), wrong),
+        samples=wrong,
+        advice=CHOOSE,
+        fixes=[*padding, keep_fix(path)],
     )
 
 
@@ -255,10 +279,11 @@ def masked_cells(column: Column, field: FieldSchema, tree: Node) -> BatchError:
 
 
 def too_large(column: Column, field: FieldPlan, total: int, limit: float) -> BatchError:
-    shapes = field.placement.shapes
+    shapes = column.shapes
     # At fault are the samples that set the size of an axis on which the samples differ.
-    ragged = np.ptp(shapes, axis=0) > 0
-    at_fault = (shapes == shapes.max(axis=0))[:, ragged].any(axis=1) | (not ragged.any())
+    largest = np.array(column.largest, np.int64)
+    ragged = np.array(column.smallest, np.int64) < largest
+    at_fault = (shapes == largest)[:, ragged].any(axis=1) | (not ragged.any())
     indices = np.asarray(column.holders.indices)[at_fault].tolist()
     return fault(
         BatchError,
@@ -290,6 +315,10 @@ def undivided_rows(path: str, rows: int, shards: int, row_mask: str | None) -> B
 def undivided_axis(path: str, axis: int, size: int, shards: int) -> BatchError:
     problem = f"has size {size} on axis {axis}, which {shards} shards don't divide"
     return fault(ShapeError, path, problem, advice=f"Pad that axis with multiple_of={shards}.")
+
+
+def _axes(axes: list[int]) -> str:
+    return f"{'axis' if len(axes) == 1 else 'axes'} {', '.join(map(str, axes))}"
 
 
 def _pad_fix(

@@ -12,22 +12,25 @@ from anybatch._plan.shifts import shifted
 
 def place_fields(columns: Columns, schema: Schema) -> list[Placement]:
     """Return where the samples of each field go."""
-    pairs = list(zip(columns.fields, schema.fields, strict=True))
-    if not columns.links:
-        return [_place(column, field, columns, {}) for column, field in pairs]
-    pairs = [(_with_its_axes(column, field), field) for column, field in pairs]
-    shared_sizes = _shared_sizes(pairs)
+    each = zip(columns.fields, schema.fields, strict=True)
+    pairs = [(_with_its_axes(c, field) if not c.dtypes else c, field) for c, field in each]
+    shared_sizes = _shared_sizes(pairs) if columns.links else {}
     placements = [_place(column, field, columns, shared_sizes) for column, field in pairs]
-    for number, field in enumerate(schema.fields):
+    for number, field in enumerate(schema.fields if columns.links else ()):
         if type(field.rule) is Concat and field.rule.shift is not None:
             placements[number] = shifted(number, field, columns, placements)
     return placements
 
 
 def _with_its_axes(column: Column, field: FieldSchema) -> Column:
-    """Give a column of empty lists the axes that its leader or its shifts call for."""
+    """Give a column of empty lists the axes that the example, its leader or its shifts call for."""
     if not column.blank:
         return column
+    if column.expected:
+        # An empty sample of a stacked field has no rows, where an absent one has filler.
+        empty_axes = field.axes or range(min(len(column.shapes), 1))
+        sizes = enumerate(column.expected.shape)
+        return column.emptied(tuple(0 if axis in empty_axes else size for axis, size in sizes))
     if field.leader and field.given_axes is not None:
         return column.with_axes(as_tuple(field.given_axes))
     if type(field.rule) is Concat and isinstance(field.rule.shift, tuple):
@@ -49,6 +52,8 @@ def _shared_sizes(pairs: list[tuple[Column, FieldSchema]]) -> dict[str, list[int
 def _place(
     column: Column, field: FieldSchema, columns: Columns, shared_sizes: dict[str, list[int]]
 ) -> Placement:
+    if column.expected:
+        _check_example(column, field, column.expected.shape)
     if column.smallest != column.largest and len(field.axes) < len(column.largest):
         _check_agreement(column, field)
     if column.nested or column.masked:
@@ -75,7 +80,7 @@ def _place(
             room[axis] = min(room[axis], _for_axis(sizing.max_size, number))
         if room[axis] < column.largest[axis] and not sizing.truncate:
             raise errors.too_long(column, field.leader or field.site, axis, room[axis])
-    if field.rule.mode != "constant" and 0 not in room and 0 in column.smallest:
+    if field.rule.mode != "constant" and 0 not in room and (column.shapes == 0).any():
         raise errors.nothing_to_repeat(column)
     shape = (row_count, *room)
     return Placement(
@@ -96,6 +101,14 @@ def _grown_size(rule: Pad | Concat, number: int, needed: int) -> int:
 
 def _for_axis(option: Any, number: int) -> int:
     return option[number] if isinstance(option, tuple) else option
+
+
+def _check_example(column: Column, field: FieldSchema, shape: tuple[int, ...]) -> None:
+    """Fail if a sample differs from the example on an axis that it fixes."""
+    fixed = [axis for axis in range(column.rank) if axis not in field.axes]
+    wrong = [a for a in fixed if not column.smallest[a] == column.largest[a] == shape[a]]
+    if wrong:
+        raise errors.unlike_the_example(column, field, shape, wrong)
 
 
 def _check_agreement(column: Column, field: FieldSchema) -> None:

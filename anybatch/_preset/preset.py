@@ -18,6 +18,7 @@ from anybatch._trees.paths import TooDeep
 from anybatch._trees.walk import is_container, map_tree
 
 _MOST_BATCHERS = 32  # samples may bring new fields, and so new default rules, for ever
+_WORKING_STATE = ("_sites", "_examples", "_batcher_for")
 
 _Defaults = tuple[tuple[str, Rule], ...]
 
@@ -44,19 +45,20 @@ class Preset:
         if unknown := unknown_options(options):
             raise BatchError(f"{unknown[0]} is not an option of Batcher")
         self.options: dict[str, Any] = {**options, "rules": checked_rules(options.get("rules"))}
-        self._batcher_for(tuple(self.default_rules([]).items()))  # so that bad options fail now
+        defaults = self.default_rules(self._examples)
+        self._batcher_for(tuple(defaults.items()))  # so that bad options fail now
 
     def __call__(self, samples: Iterable[Any]) -> Any:
         """Turn samples into one batch."""
         unwrapped = self.unwrap(as_list(samples))
-        defaults = self.default_rules(unwrapped)
+        defaults = self.default_rules(unwrapped + self._examples)
         batcher = self._batcher_for(tuple(defaults.items()))
         wraps = type(self).wrap is not Preset.wrap
         wrapping = partial(Wrapper, self.wrap, self.rule_at, defaults) if wraps else None
         return batcher._from_samples(unwrapped, wrapping)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {k: v for k, v in vars(self).items() if k not in ("_sites", "_batcher_for")}
+        return {k: v for k, v in vars(self).items() if k not in _WORKING_STATE}
 
     def unwrap(self, samples: list[Any]) -> list[Any]:
         """Return the samples as they are to be batched. Leave the given ones unchanged."""
@@ -66,8 +68,9 @@ class Preset:
         """Return rules by path for these unwrapped samples. A path needn't be in them.
 
         A user's rule whose pattern matches the path wins. One of the same class, there or above,
-        keeps the arguments that the user gave and takes the others from the default. This is also
-        called once with no samples, when the preset is built.
+        keeps the arguments that the user gave and takes the others from the default. The example,
+        if there is one, comes last among the samples. This is also called once with no others,
+        when the preset is built.
         """
         return {}
 
@@ -117,8 +120,15 @@ class Preset:
         return Sites(self.options["rules"], {}, pad=False)
 
     @cached_property
+    def _examples(self) -> list[Any]:
+        """The unwrapped example in a list, which is empty if there is none."""
+        example = self.options.get("example")
+        return [] if example is None else self.unwrap([example])[:1]
+
+    @cached_property
     def _batcher_for(self) -> Callable[[_Defaults], Batcher]:
-        options, sites = self.options, self._sites
+        sites, options = self._sites, dict(self.options)
+        options["example"] = next(iter(self._examples), None)
 
         @lru_cache(_MOST_BATCHERS)
         def batcher_for(defaults: _Defaults) -> Batcher:

@@ -4,47 +4,98 @@ import dataclasses
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Mapping
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from anybatch._errors import BatchError
+from anybatch._trees.pytrees import Pytree, registry_of
+from anybatch._trees.tensorclasses import Tensorclass, is_tensorclass
 
 T = TypeVar("T")
 
-# A container's class, and a defaultdict's factory: all that is needed to build another.
+# All that it takes to build a container besides its children: its class and its *context*, such as
+# a defaultdict's factory.
 Container = tuple[type, Any]
 DICT: Container = (dict, None)
 
-registered: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {}
+
+class Handler(Protocol):
+    """Takes the instances of one class apart, and builds them again."""
+
+    def split(self, value: Any, /) -> dict[Any, Any]: ...
+    def context(self, value: Any, /) -> Any: ...
+    def rebuild(self, context: Any, children: dict[Any, Any], /) -> Any: ...
+
+
+class _Functions(NamedTuple):
+    """The handler that is made of a user's two functions."""
+
+    flatten: Callable[[Any], Any]
+    unflatten: Callable[[Any], Any]
+
+    def split(self, value: Any) -> dict[Any, Any]:
+        children = self.flatten(value)
+        if not isinstance(children, Mapping):
+            own, found = type(value).__name__, type(children).__name__
+            raise BatchError(f"flatten of {own} must return a mapping, not a {found}")
+        return dict(children)
+
+    def context(self, value: Any) -> None:
+        return None
+
+    def rebuild(self, context: None, children: dict[Any, Any]) -> Any:
+        return self.unflatten(children)
+
+
+_registered: dict[type, Handler] = {}
 on_register: list[Callable[[], None]] = []  # clears what was cached about types
 
 
 def register(
     cls: type[T],
-    flatten: Callable[[T], Mapping[str, Any]],
-    unflatten: Callable[[dict[str, Any]], T],
+    flatten: Callable[[T], Mapping[Any, Any]] | None = None,
+    unflatten: Callable[[dict[Any, Any]], T] | None = None,
 ) -> None:
     """Make instances of a class, but not of its subclasses, containers whose fields are batched.
 
     Register when your module is imported, so that spawned workers know the class too.
 
     Args:
-        cls: The class.
+        cls: The class. Without the two functions, it must be in JAX's or torch's pytree registry,
+            and what that holds beside the children must be the same in all samples of a batch.
         flatten: Turns an instance into `{name: child}`.
         unflatten: Builds an instance from `{name: child}`.
     """
     if not isinstance(cls, type) or cls in (dict, list, tuple):
         raise BatchError(f"cls must be a class other than dict, list and tuple, not {cls!r}")
-    for name, function in (("flatten", flatten), ("unflatten", unflatten)):
-        if not callable(function):
-            raise BatchError(f"{name} must be a function, not {function!r}")
-    registered[cls] = (flatten, unflatten)
+    if flatten is None and unflatten is None:
+        registry = registry_of(cls)
+        if registry is None:
+            problem = "is in neither JAX's nor torch's pytree registry"
+            raise BatchError(f"cls: {cls.__name__} {problem}. Give flatten and unflatten")
+        _registered[cls] = Pytree(registry)
+    elif callable(flatten) and callable(unflatten):
+        _registered[cls] = _Functions(flatten, unflatten)
+    else:
+        name, given = ("unflatten", unflatten) if callable(flatten) else ("flatten", flatten)
+        raise BatchError(f"{name} must be a function, not {given!r}")
     for forget in on_register:
         forget()
 
 
+@lru_cache(maxsize=1024)
+def handler_of(cls: type) -> Handler | None:
+    """Return the handler of a class that was registered, or that needs one of ours."""
+    if cls in _registered:
+        return _registered[cls]
+    return Tensorclass(cls) if is_tensorclass(cls) else None
+
+
+on_register.append(handler_of.cache_clear)
+
+
 def is_record(cls: type) -> bool:
     """Tell whether a class has a fixed set of named fields."""
-    if cls in registered:
+    if handler_of(cls):
         return True
     if issubclass(cls, tuple):
         return hasattr(cls, "_fields")
@@ -56,8 +107,10 @@ def is_record(cls: type) -> bool:
 
 
 def container_of(value: Any) -> Container:
-    """Return the container that a batch of such values is."""
-    cls = type(value)
+    """Return what it takes to build a container like this one, or the plain one that serves."""
+    cls: type = type(value)
+    if handler := handler_of(cls):
+        return cls, handler.context(value)
     if cls is OrderedDict or is_record(cls):
         return cls, None
     if cls is defaultdict:
@@ -69,17 +122,21 @@ def container_of(value: Any) -> Container:
     return DICT
 
 
+def with_batch_axes(container: Container, count: int) -> Container:
+    """Return a container for children that have `count` more batch axes, which may be negative."""
+    cls, context = container
+    if isinstance(handler_of(cls), Tensorclass):
+        return cls, max(context + count, 0)
+    return container
+
+
 def split(value: Any) -> dict[Any, Any]:
     """Return a container's children by key, name or position."""
     cls: Any = type(value)
     if cls is dict:
         return value
-    if cls in registered:
-        children = registered[cls][0](value)
-        if not isinstance(children, Mapping):
-            found = type(children).__name__
-            raise BatchError(f"flatten of {cls.__name__} must return a mapping, not a {found}")
-        return dict(children)
+    if handler := handler_of(cls):
+        return handler.split(value)
     if cls is OrderedDict or cls is defaultdict:
         return dict(value)
     if isinstance(value, tuple | list):
@@ -92,17 +149,17 @@ def split(value: Any) -> dict[Any, Any]:
 
 def rebuild(container: Container, children: dict[Any, Any]) -> Any:
     """Build a container from its children, as `split` gives them."""
-    cls, factory = container
+    cls, context = container
     if cls is dict:
         return children
     if cls is tuple or cls is list:
         return cls(children.values())
-    if cls in registered:
-        return registered[cls][1](children)
+    if handler := handler_of(cls):
+        return handler.rebuild(context, children)
     if cls is OrderedDict:
         return OrderedDict(children)
     if cls is defaultdict:
-        return defaultdict(factory, children)
+        return defaultdict(context, children)
     if issubclass(cls, tuple):
         return tuple.__new__(cls, children.values())
     if not is_record(cls):

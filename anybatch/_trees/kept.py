@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from anybatch._kernel import kernel
-from anybatch._trees.kinds import ARRAY, MAPPING, kind_of
+from anybatch._trees.kinds import ARRAY, MAPPING, NUMBERS, Rows, item_kinds, kind_of
 from anybatch._trees.walk import fold, with_children
 
 _IMMUTABLE = frozenset({str, int, float, bool, bytes, type(None)})
@@ -16,16 +16,24 @@ def all_immutable(values: list[Any]) -> bool:
     return _IMMUTABLE.issuperset(kernel.types(values))
 
 
-def copied(value: Any, depth: int, convert: Callable[[Any], Any] | None = None) -> Any:
+def copied(
+    value: Any, depth: int, convert: Callable[[Any], Any] | None = None, number_lists: bool = False
+) -> Any:
     """Return a value with fresh lists and dicts. Raises `TooDeep`.
 
     Args:
         value: Anything.
         depth: How far below the whole sample it lies.
         convert: If given, each array inside is replaced with what this makes of it.
+        number_lists: Whether lists of numbers count as arrays for that.
     """
 
+    def is_array(node: Any) -> bool:
+        return kind_of(node) is ARRAY or (number_lists and is_number_list(node))
+
     def is_leaf(path: str, container: Any) -> bool:
+        if number_lists and is_number_list(container):
+            return True
         if type(container) is list:
             return all_immutable(container)  # copied in one step
         # Another mapping may be an open file, which only a conversion has to read.
@@ -33,11 +41,18 @@ def copied(value: Any, depth: int, convert: Callable[[Any], Any] | None = None) 
         return other_mapping and not convert
 
     def on_leaf(path: str, leaf: Any) -> Any:
-        if type(leaf) is list:
-            return leaf.copy()
-        return convert(leaf) if convert and kind_of(leaf) is ARRAY else leaf
+        if convert and is_array(leaf):
+            return convert(leaf)
+        return leaf.copy() if type(leaf) is list else leaf
 
     def on_container(path: str, container: Any, children: dict[Any, Any]) -> Any:
         return with_children(container, children)
 
     return fold(value, is_leaf, on_leaf, on_container, depth=depth)
+
+
+def is_number_list(value: Any) -> bool:
+    """Tell whether a value is a flat or rectangular list of numbers, or an empty one."""
+    if type(value) not in (list, Rows):
+        return False
+    return item_kinds(value) <= NUMBERS or kernel.read_numbers([value])[0] is not None

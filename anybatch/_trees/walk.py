@@ -5,7 +5,7 @@ from collections import OrderedDict, UserDict, UserList, defaultdict
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from anybatch._trees.containers import container_of, rebuild, registered, split
+from anybatch._trees.containers import container_of, handler_of, rebuild, split
 from anybatch._trees.kinds import CONTAINERS, RECORD, Rows, kind_of
 from anybatch._trees.paths import MAX_DEPTH, TooDeep, child_path
 
@@ -81,12 +81,12 @@ def is_container(value: Any) -> bool:
 
 def with_children(container: Any, children: dict[Any, Any]) -> Any:
     """Return a container like this one with other children. A list or dict is always a new one."""
-    cls = type(container)
+    cls: type = type(container)
     if cls is dict:
         return children
     if cls is list or cls is Rows:
         return list(children.values())
-    if cls not in registered:
+    if not handler_of(cls):
         if isinstance(container, dict | list):
             return _subclass_with(container, children)
         if isinstance(container, UserDict | UserList):
@@ -95,7 +95,7 @@ def with_children(container: Any, children: dict[Any, Any]) -> Any:
             return wrapper
     if all(children[key] is child for key, child in split(container).items()):
         return container
-    if kind_of(container) is not RECORD or cls in registered or isinstance(container, tuple):
+    if kind_of(container) is not RECORD or handler_of(cls) or isinstance(container, tuple):
         return rebuild(container_of(container), children)
     fresh = copy.copy(container)  # keeps the attributes that are not fields
     for name, child in children.items():
@@ -105,7 +105,8 @@ def with_children(container: Any, children: dict[Any, Any]) -> Any:
 
 def _children(container: Any) -> dict[Any, Any]:
     """Return the children as they are stored, so that a dict that loads on access doesn't."""
-    if type(container) not in registered:
+    cls: type = type(container)
+    if not handler_of(cls):
         if isinstance(container, UserDict | UserList):
             return _children(container.data)
         if isinstance(container, dict):

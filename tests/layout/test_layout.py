@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import anybatch as ab
-from tests.support import Example, assert_same, check
+from tests.support import Example, assert_same, check, convert
 
 SAMPLES = [
     {"p": [1, 2, 3, 4, 5], "c": np.ones((2, 1), "f4"), "meta": {"n": 1}},
@@ -129,3 +129,43 @@ def test_cropped_predictions_go_back_to_their_samples(rows):
 def test_a_field_below_one_that_is_absent_everywhere_is_not_present():
     _, layout = ab.batch([(1, {})], missing={"1.t.b": "fill"}, return_layout=True)
     assert layout.present("1.t.b").tolist() == [False] and layout.present(0).tolist() == [True]
+
+
+@pytest.mark.parametrize(
+    ("side", "expected"), [("right", [[0, 1, 2], [3]]), ("left", [[0, 1, 2], [5]])]
+)
+def test_crop_with_a_stride_rounds_up(to, side, expected):
+    rules = {"": ab.Pad(side=side)}
+    _, layout = ab.batch([[1] * 5, [1] * 2], to=to, rules=rules, return_layout=True)
+    output = convert(np.arange(6, dtype="i4").reshape(2, 3), to)
+    for part, values in zip(layout.crop(output, like="", stride=2), expected, strict=True):
+        check(part, values, to, "i4")
+    with pytest.raises(ab.ShapeError, match="stride="):
+        layout.crop(output, like="", stride=3)
+
+
+def test_crop_takes_a_stride_for_each_axis():
+    images = [np.ones((3, 8, 5)), np.ones((3, 3, 9))]
+    _, layout = ab.batch(images, rules={"": ab.Pad(axes=(1, 2))}, return_layout=True)
+    parts = layout.crop(np.ones((2, 7, 2, 5)), like="", stride=(4, 2))
+    assert [part.shape for part in parts] == [(7, 2, 3), (7, 1, 5)]
+    for stride in (0, (1, 2, 3)):
+        with pytest.raises(ab.BatchError, match=r"^stride"):
+            layout.crop(np.ones((2, 7, 2, 5)), like="", stride=stride)
+
+
+def test_crop_refuses_a_stride_that_mixes_concatenated_samples():
+    def parts(*lengths):
+        samples = [[1] * length for length in lengths]
+        _, layout = ab.batch(samples, rules={"": ab.Concat()}, return_layout=True)
+        return [part.tolist() for part in layout.crop(np.arange(4), like="", stride=2)]
+
+    assert parts(4, 3) == [[0, 1], [2, 3]]
+    with pytest.raises(ab.ShapeError, match="starts at 3"):
+        parts(3, 4)
+
+
+def test_without_a_layout_a_tuple_with_a_text_for_each_row_is_refused():
+    with pytest.raises(ab.StructureError, match=r"(?s)'1' is a tuple of 2 texts.*make it a list"):
+        ab.unbatch(({"x": np.ones(2)}, ("a", "b")))
+    assert [name for _, name in ab.unbatch(({"x": np.ones(2)}, ["a", "b"]))] == ["a", "b"]

@@ -1,0 +1,192 @@
+"""Reading samples against an example, which fixes the keys, dtypes and ranks of every batch."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from anybatch._columns import errors
+from anybatch._columns.columns import (
+    Branch,
+    Column,
+    Expected,
+    Gapped,
+    Holders,
+    Kept,
+    Node,
+    Nothing,
+    Slot,
+)
+from anybatch._columns.field import read_field
+from anybatch._columns.structure import Reader, read_freely
+from anybatch._columns.tables import Table, rows_of
+from anybatch._dtypes.names import family
+from anybatch._errors import BatchError
+from anybatch._kernel import kernel
+from anybatch._options.options import Options
+from anybatch._options.rules import Drop
+from anybatch._options.sites import Site
+from anybatch._trees.containers import Container, is_record, split
+from anybatch._trees.kinds import ABSENT, EMPTY, GAP, KEPT, NONE, kind_of
+
+_GAP_TYPES = {type(ABSENT), type(None)}
+
+
+class Example:
+    """The example, read once.
+
+    Attributes:
+        nodes: What it has at each path: a `Column` for an array, and else the tree's node.
+        for_jax: Whether static fields count as `Same`.
+    """
+
+    def __init__(self, options: Options) -> None:
+        try:
+            columns, reader = read_freely([options.example], [0], options, row_count=1)
+        except BatchError as error:
+            raise errors.in_the_example(error) from error
+        self.for_jax = reader.for_jax
+        self.nodes: dict[str, Any] = {}
+        for path, found in reader.nodes.items():
+            node: Any = found.node if type(found) is Gapped else found
+            if type(node) is Slot and node.field is not None:
+                node = columns.fields[node.field]
+            _check_it_is_fixed(node)
+            self.nodes[path] = node
+
+
+def _check_it_is_fixed(node: Any) -> None:
+    """Fail if the example can't fix what a field is."""
+    if type(node) is Column and not node.dtypes and node.rule.dtype is None:
+        raise errors.example_is_empty(node.site.path)
+    if type(node) in (Column, Branch) and node.site.depth and node.site.missing == "keep":
+        raise errors.example_with_keep(node.site.path)
+
+
+class ExampleReader(Reader):
+    """Reads the samples of one call, and makes of each field what the example has there."""
+
+    def __init__(
+        self, example: Example, options: Options, indices: Sequence[int], row_count: int
+    ) -> None:
+        super().__init__(options, indices, row_count, example.for_jax)
+        self.expected = example.nodes
+
+    def _visit(self, site: Site, values: Any, holders: Holders) -> Node:
+        if type(site.rule) is Drop:
+            return Nothing(dropped=True)
+        expected = self.expected[site.path]
+        if type(values) is not list:
+            if type(expected) is (Branch if type(values) is Table else Column):
+                return self._visit_table(site, values, holders)
+            values = rows_of(values, len(holders.indices))
+        if type(expected) is Nothing:
+            return self._visit_nothing(site, values, holders)
+        if _GAP_TYPES.isdisjoint(kernel.types(values)):
+            return self._visit_present(site, values, holders)
+
+        kinds = list(map(kind_of, values))
+        none_is_value = type(expected) not in (Column, Branch)
+        if site.depth == 0 and not none_is_value:
+            raise errors.sample_is_none(holders.indices, kinds)
+        if site.missing == "error" and (GAP in kinds or not none_is_value):
+            raise errors.missing(site.path, holders.indices, kinds, none_is_value)
+        places = [place for place, kind in enumerate(kinds) if kind not in (GAP, NONE)]
+        if none_is_value:
+            node = self._visit_present(site, values, holders)
+        else:
+            node = self._visit_present(site, [values[p] for p in places], holders.only(places))
+        return Gapped.of(node, holders, kinds)
+
+    def _visit_nothing(self, site: Site, values: list[Any], holders: Holders) -> Node:
+        """Read a field for which the example has no value, so that no sample may have one."""
+        kinds = list(map(kind_of, values))
+        pairs = zip(holders.indices, kinds, strict=True)
+        if having := [index for index, kind in pairs if kind not in (GAP, NONE)]:
+            raise errors.not_in_the_example(site.path, having)
+        self._leave_open(site)
+        return Gapped.of(Nothing(dropped=False), holders, kinds)
+
+    def _visit_present(self, site: Site, values: list[Any], holders: Holders) -> Node:
+        """Read the values of a field, of which there may be none."""
+        expected = self.expected[site.path]
+        if type(expected) not in (Column, Branch):
+            return self._visit_whole(site, values, holders)
+        if not values and type(expected) is Branch:
+            return self._children(site, [], holders, expected.container, (), [])
+        if not values:
+            no_shapes = np.empty((0, expected.rank), np.int64)
+            absent = expected._replace(site=site, holders=holders, values=[], shapes=no_shapes)
+            return self._array(absent.emptied((0,) * expected.rank))
+        node = super()._visit(site, values, holders)
+        if type(node) is not Kept:
+            return node
+        if type(expected) is Column and set(self._kinds(site, values, holders)) == {EMPTY}:
+            return self._array(read_field(site, holders, values, kernel.types(values)))
+        raise self._unlike(site, values, holders)
+
+    def _visit_whole(self, site: Site, values: list[Any], holders: Holders) -> Node:
+        if not site.whole:  # the example has an object here, such as a string
+            kinds = self._kinds(site, values, holders)
+            others = [p for p, kind in enumerate(kinds) if kind not in (KEPT, EMPTY, GAP, NONE)]
+            if others:
+                raise self._unlike(site, [values[p] for p in others], holders.only(others))
+        elif site.missing == "keep":
+            self._leave_open(site)
+        return self._whole(site, values, holders)
+
+    def _array(self, column: Column) -> Slot:
+        if column.site.alone:
+            return super()._array(column)
+        expected = self.expected[column.site.path]
+        if type(expected) is not Column:
+            raise self._unlike(column.site, column.values, column.holders)
+        only_empty = column.blank or (column.largest == (0,) and expected.rank > 1)
+        if only_empty and (expected.rank or not column.holders.indices):
+            column = column.emptied((0,) * expected.rank)
+        if column.rank != expected.rank:
+            raise errors.rank_unlike_the_example(column, expected.rank)
+        if column.dtypes and expected.dtypes and family(column.dtype) != family(expected.dtype):
+            raise errors.dtype_unlike_the_example(column, expected.dtype)
+        fixed = Expected(expected.dtype, expected.largest)
+        frameworks = column.frameworks or expected.frameworks
+        return super()._array(column._replace(expected=fixed, frameworks=frameworks))
+
+    def _children(
+        self,
+        site: Site,
+        values: list[Any] | None,
+        holders: Holders,
+        container: Container,
+        keys: tuple[Hashable, ...],
+        parts: list[Any],
+    ) -> Branch:
+        expected = self.expected[site.path]
+        if type(expected) is not Branch or not _stands_for(container, expected.container):
+            raise self._unlike(site, values or [{}] * len(holders.indices), holders)
+        own_keys = tuple(split(expected.values[0]))  # type: ignore[index]
+        if container[0] in (tuple, list) and values and keys != own_keys:
+            raise errors.length_unlike_the_example(site.path, len(keys), len(own_keys), holders)
+        by_key = dict(zip(keys, parts, strict=True))
+        absent = [ABSENT] * len(holders.indices)
+        own_parts = [by_key.pop(key, absent) for key in own_keys]
+        for key in sorted(by_key, key=str):
+            if type(site.child(key).rule) is not Drop:
+                rows = zip(holders.indices, rows_of(by_key[key], len(absent)), strict=True)
+                having = [index for index, value in rows if value is not ABSENT]
+                raise errors.not_in_the_example(site.child(key).path, having)
+        return super()._children(site, values, holders, expected.container, own_keys, own_parts)
+
+    def _static_keys(self, site: Site, values: list[Any] | None) -> frozenset[str]:
+        return super()._static_keys(site, self.expected[site.path].values)
+
+    def _unlike(self, site: Site, values: Any, holders: Holders) -> BatchError:
+        own = self.expected[site.path].values[0]
+        return errors.unlike_the_example(site.path, own, values, holders.indices)
+
+
+def _stands_for(container: Container, expected: Container) -> bool:
+    """Tell whether the samples' container can become the example's. Any mapping can another."""
+    classes = (container[0], expected[0])
+    mappings = all(issubclass(cls, dict) and not is_record(cls) for cls in classes)
+    return mappings or container == expected

@@ -1,0 +1,68 @@
+"""Values that are taken as they are: kept per sample, or shared by all."""
+
+from enum import Enum
+from pathlib import PurePath
+from typing import Any
+
+from anybatch._columns import errors
+from anybatch._columns.columns import Column, Holders, Shared
+from anybatch._columns.field import read_field
+from anybatch._kernel import kernel
+from anybatch._options.rules import Keep
+from anybatch._options.sites import Site
+from anybatch._trees.equality import same
+from anybatch._trees.kept import all_immutable, copied
+from anybatch._trees.kinds import ABSENT, KEPT, kind_of
+from anybatch._trees.paths import TooDeep, too_deep
+
+_NOTHING_INSIDE = (str, bytes, PurePath, Enum, type, set, frozenset)
+
+
+def kept_copies(site: Site, values: list[Any], holders: Holders) -> tuple[list[Any], list[Column]]:
+    """Return a copy of each value, and a column for each array in them that is to be converted."""
+    if all_immutable(values):
+        return values, []
+    convert = type(site.rule) is Keep and site.rule.convert
+    copies, columns = [], []
+
+    def take_in(array: Any) -> Any:
+        columns.append(read_field(site.inside_kept, Holders([index]), [array], (type(array),)))
+        return array
+
+    for index, value in zip(holders.indices, values, strict=True):
+        try:
+            copies.append(copied(value, site.depth, take_in if convert else None, convert == "all"))
+        except TooDeep:
+            raise too_deep(site.path, [index]) from None
+    return copies, columns
+
+
+def shared(site: Site, values: list[Any], holders: Holders) -> Shared:
+    """Return the one value that all the samples with this field have, or fail."""
+    sorts: list[tuple[Any, list[int]]] = []  # each distinct value, with its samples
+    for index, value in zip(holders.indices, values, strict=True):
+        if value is ABSENT:
+            continue
+        try:
+            alike = next((indices for known, indices in sorts if same(known, value)), None)
+            if alike is None:
+                sorts.append((copied(value, site.depth), alike := []))
+        except TooDeep:
+            raise too_deep(site.path, [index]) from None
+        except Exception as error:
+            raise errors.incomparable(site.path, index, error) from error
+        alike.append(index)
+        if len(sorts) > errors.MOST_SORTS:
+            break
+    if len(sorts) > 1:
+        raise errors.not_the_same(site, sorts)
+    return Shared(site, [sorts[0][0] if sorts else None])
+
+
+def closed_class(values: list[Any]) -> type | None:
+    """Return the class of objects among the values that only `register` could open, if any."""
+    examples = dict(zip(map(type, values), values, strict=True))
+    for cls in kernel.types(values):
+        if kind_of(examples[cls]) is KEPT and not issubclass(cls, _NOTHING_INSIDE):
+            return cls
+    return None

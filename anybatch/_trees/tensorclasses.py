@@ -1,0 +1,46 @@
+"""tensordict's `tensorclass`: a dataclass that knows how many batch axes its fields have."""
+
+import dataclasses
+import sys
+from typing import Any
+
+
+def is_tensorclass(cls: type) -> bool:
+    return "tensordict" in sys.modules and bool(sys.modules["tensordict"].is_tensorclass(cls))
+
+
+class Tensorclass:
+    """Takes the instances of one tensorclass apart, and builds them again."""
+
+    def __init__(self, cls: type) -> None:
+        self._cls = cls
+
+    def split(self, value: Any) -> dict[Any, Any]:
+        """Return an instance's fields. One that is no tensor is a plain value, or a list by row."""
+        fields = {field.name: value.get(field.name, None) for field in dataclasses.fields(value)}
+        return {name: _plain(field) for name, field in fields.items()}
+
+    def context(self, value: Any) -> int:
+        """Return the number of batch axes."""
+        return int(value.batch_dims)
+
+    def rebuild(self, batch_axes: int, children: dict[Any, Any]) -> Any:
+        tensordict = sys.modules["tensordict"]
+        per_row = {k: v for k, v in children.items() if batch_axes and type(v) is list}
+        others = {name: None if name in per_row else child for name, child in children.items()}
+        made = self._cls(**others, batch_size=[])
+        made.auto_batch_size_(batch_axes)
+        for name, values in per_row.items():
+            if made.batch_dims == 0 and not any(hasattr(c, "shape") for c in others.values()):
+                made.batch_size = [len(values)]
+            rows = [tensordict.NonTensorData(v, batch_size=made.batch_size[1:]) for v in values]
+            fits = made.batch_size[:1] == (len(values),)
+            made.set(name, tensordict.NonTensorStack(*rows) if fits else values)
+        return made
+
+
+def _plain(field: Any) -> Any:
+    tensordict = sys.modules["tensordict"]
+    if isinstance(field, tensordict.NonTensorStack):
+        return [_plain(row) for row in field.unbind(0)]
+    return field.data if isinstance(field, tensordict.NonTensorData) else field

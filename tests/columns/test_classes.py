@@ -1,0 +1,129 @@
+"""`Same`, and people's own classes: records with room for added keys, and closed objects."""
+
+import dataclasses
+import pickle
+
+import attrs
+import numpy as np
+import pytest
+
+import anybatch as ab
+from tests.support import Point, assert_same, check
+
+
+@dataclasses.dataclass
+class Text:
+    mask: object = None
+    ids: object = None
+    real: object = None
+
+
+@attrs.define
+class AttrsText:
+    mask: object = None
+    ids: object = None
+    real: object = None
+
+
+class OwnText:
+    def __init__(self, mask=None, ids=None, real=None):
+        self.mask, self.ids, self.real = mask, ids, real
+
+
+class Closed:
+    x = np.ones(2)
+
+
+class Tagged(np.ndarray):
+    tag = None
+
+
+ab.register(OwnText, vars, lambda fields: OwnText(**fields))
+
+
+@pytest.mark.parametrize("value", [2, "a", None, float("nan"), (1, [2, {"a": 3}]), np.eye(2)])
+def test_same_keeps_one_copy_and_unbatch_gives_it_to_each(collate, value):
+    samples = [{"x": n, "k": pickle.loads(pickle.dumps(value))} for n in range(2)]
+    made, layout = collate(samples, rules={"k": ab.Same()}, rows=3, return_layout=True)
+    assert_same(made["k"], value)
+    assert_same(ab.unbatch(made, pickle.loads(pickle.dumps(layout))), samples)
+
+
+def test_what_is_the_same_is_no_samples_own_list():
+    samples = [{"k": [1]}, {}, {"k": [1]}]
+    made, layout = ab.batch(samples, rules={"k": ab.Same()}, missing="fill", return_layout=True)
+    first, second, third = ab.unbatch(made, layout)
+    made["k"].append(2), first["k"].append(3)
+    assert (second, third) == ({}, {"k": [1]}) and samples == [{"k": [1]}, {}, {"k": [1]}]
+
+
+@pytest.mark.parametrize(
+    "other",
+    [(1, 2), (1, True), (1, 1.0), (1, None), ((1,), [1]), ({"a": 1}, {"b": 1}), ([1], [1, 1])]
+    + [(np.ones(2), array) for array in (np.ones(3), np.ones(2, "f4"), np.arange(2.0))],
+)
+def test_values_that_differ_are_an_error_that_names_keep(other):
+    usual, odd = other
+    with pytest.raises(ab.StructureError, match=r'(?s)under Same\(\).*"k": Keep\(\)') as caught:
+        ab.batch([{"k": usual}, {"k": odd}, {"k": usual}], rules={"k": ab.Same()})
+    assert (caught.value.path, caught.value.samples) == ("k", (1,))
+
+
+@pytest.mark.parametrize("cls", [Text, AttrsText, OwnText])
+@pytest.mark.parametrize("pattern", ["ids", "**"])
+def test_an_added_key_fills_a_declared_field(collate, to, cls, pattern):
+    rules = {"real": ab.Stack(), pattern: ab.Pad(mask="mask")}
+    samples = [cls(ids=[1, 2]), cls(ids=[3])]
+    made, layout = collate(samples, rules=rules, rows=3, row_mask="real", return_layout=True)
+    assert type(made) is cls
+    check(made.mask, [[1, 1], [1, 0], [0, 0]], to, bool)
+    check(made.real, [True, True, False], to)
+    back = [(one.mask, one.ids, one.real) for one in ab.unbatch(made, layout)]
+    assert back == [(None, [1, 2], None), (None, [3], None)]
+
+
+def test_a_declared_field_with_a_value_is_not_overwritten():
+    rules = {"x": ab.Pad(mask="y")}
+    assert ab.batch([Point([1], None)], rules=rules).y.tolist() == [[True]]
+    with pytest.raises(ab.StructureError, match="Declare a field 'y' that is None in all"):
+        ab.batch([Point([1], None), Point([1], 5)], rules=rules, missing="fill")
+
+
+@pytest.mark.parametrize("missing", ["error", "fill"])
+@pytest.mark.parametrize(
+    "rules", [{"g": ab.Stack()}, {"g": ab.Pad()}, {"g": ab.Concat()}, {"g.x": ab.Concat()}]
+)
+def test_a_rule_for_a_closed_object_names_its_class_and_register(rules, missing):
+    with pytest.raises(ab.StructureError, match=r"(?s)'g' is a Closed.*register\(Closed"):
+        ab.batch([{"g": Closed()}], rules=rules, missing=missing)
+    with pytest.raises(ab.StructureError, match=r"(?s)the sample is a Closed.*register\(Closed"):
+        ab.batch([Closed()], rules={"x": ab.Concat()}, missing=missing)
+
+
+def test_register_without_functions_needs_a_registry():
+    with pytest.raises(ab.BatchError, match="Closed is in neither"):
+        ab.register(Closed)
+    with pytest.raises(ab.BatchError, match=r"^unflatten must be a function"):
+        ab.register(Closed, vars)
+
+
+def test_convert_all_takes_lists_of_numbers_too_and_gives_them_back(collate, to):
+    target = {"boxes": [[0.5, 1], [2, 3]], "labels": [1, 2], "rings": [[1], [2, 3]], "id": 7}
+    samples = [{"t": target | {"size": (4, 5), "names": ["a"]}}, {"t": {"labels": []}}]
+    made, layout = collate(samples, rules={"t": ab.Keep(convert="all")}, return_layout=True)
+    first, second = made["t"]
+    check(first["boxes"], target["boxes"], to)
+    check(first["labels"], [1, 2], to)
+    check(first["rings"][1], [2, 3], to)
+    check(second["labels"], [], to, "f4")
+    assert (first["id"], first["size"], first["names"]) == (7, (4, 5), ["a"])
+    assert ab.unbatch(made, pickle.loads(pickle.dumps(layout))) == samples
+
+
+def test_convert_all_keeps_a_subclass_of_the_targets_array(to):
+    original = np.arange(3.0)[::-1].view(Tagged)
+    original.tag = "mm"
+    (made,) = ab.batch([original], to=to, rules={"": ab.Keep(convert="all")})
+    check(np.asarray(made) if to == "numpy" else made, [2.0, 1.0, 0.0], to)
+    assert (getattr(made, "tag", None) == "mm") == (type(made) is Tagged) == (to == "numpy")
+    assert not np.shares_memory(np.asarray(made), original)
