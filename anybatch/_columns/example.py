@@ -15,6 +15,7 @@ from anybatch._columns.columns import (
     Kept,
     Node,
     Nothing,
+    Shared,
     Slot,
 )
 from anybatch._columns.field import read_field
@@ -27,6 +28,7 @@ from anybatch._options.options import Options
 from anybatch._options.rules import Drop
 from anybatch._options.sites import Site
 from anybatch._trees.containers import Container, is_record, split
+from anybatch._trees.kept import copied
 from anybatch._trees.kinds import ABSENT, EMPTY, GAP, KEPT, NONE, kind_of
 
 _GAP_TYPES = {type(ABSENT), type(None)}
@@ -126,6 +128,9 @@ class ExampleReader(Reader):
         raise self._unlike(site, values, holders)
 
     def _visit_whole(self, site: Site, values: list[Any], holders: Holders) -> Node:
+        expected = self.expected[site.path]
+        if type(expected) is Shared and all(value is ABSENT for value in values):
+            return Shared(site, copied(expected.values, 0))  # a static field has no filler
         if not site.whole:  # the example has an object here, such as a string
             kinds = self._kinds(site, values, holders)
             others = [p for p, kind in enumerate(kinds) if kind not in (KEPT, EMPTY, GAP, NONE)]

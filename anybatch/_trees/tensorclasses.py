@@ -42,5 +42,15 @@ class Tensorclass:
 def _plain(field: Any) -> Any:
     tensordict = sys.modules["tensordict"]
     if isinstance(field, tensordict.NonTensorStack):
-        return [_plain(row) for row in field.unbind(0)]
+        return [_plain(_as_one(row)) for row in field.unbind(0)]
     return field.data if isinstance(field, tensordict.NonTensorData) else field
+
+
+def _as_one(row: Any) -> Any:
+    """Undo the repeats of one value over a row's own batch axes."""
+    while isinstance(row, sys.modules["tensordict"].NonTensorStack) and len(row):
+        first, *others = row.unbind(0)
+        if any(_plain(other) != _plain(first) for other in others):
+            break
+        row = first
+    return row
