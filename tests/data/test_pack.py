@@ -1,6 +1,7 @@
 import subprocess
 import sys
 from collections import UserDict
+from collections.abc import Generator
 from itertools import count, islice
 
 import array_api_strict
@@ -94,6 +95,52 @@ def test_a_row_takes_the_oldest_then_the_best_fits_from_at_most_a_window(lengths
             room -= waiting.pop(expected[-1])
         assert places_in(row) == expected
     assert not waiting
+
+
+@quick
+@given(
+    st.lists(st.integers(0, 4 * SIZE), max_size=20),
+    windows,
+    st.sampled_from(["truncate", "split"]),
+    st.none() | st.integers(1, 4),
+)
+def test_long_samples_are_cut_into_segments_and_a_row_has_at_most_so_many(
+    lengths, window, too_long, max_segments
+):
+    texts = [list(range(100 * place, 100 * place + n)) for place, n in enumerate(lengths, 1)]
+    samples = [{"ids": ids, "negated": -np.array(ids, int)} for ids in texts]
+    found = []
+    for row in pack(samples, SIZE, window=window, too_long=too_long, max_segments=max_segments):
+        assert_array_equal(row["negated"], -row["ids"])
+        assert row["segment_ids"].max() <= (max_segments or SIZE)
+        for segment in range(1, row["segment_ids"].max() + 1):
+            inside = row["segment_ids"] == segment
+            assert row["position_ids"][inside].tolist() == list(range(inside.sum()))
+            found.append(row["ids"][inside].tolist())
+    kept = texts if too_long == "split" else [ids[:SIZE] for ids in texts]
+    assert sorted(found) == [ids[at : at + SIZE] for ids in kept for at in range(0, len(ids), SIZE)]
+
+
+def test_a_row_is_filled_up_to_max_segments():
+    rows = pack(numbered([1] * 7), SIZE, max_segments=3)
+    assert list(map(places_in, rows)) == [[1, 2, 3], [4, 5, 6], [7]]
+
+
+def test_the_last_piece_of_a_split_sample_shares_its_row_and_keeps_its_place_in_errors():
+    rows = pack(numbered([6, 2]), 4, too_long="split")
+    assert [row["x"].tolist() for row in rows] == [[1, 1, 1, 1], [1, 1, 2, 2]]
+    samples = [{"x": [1] * 9}, {"x": np.array(["a"])}]
+    assert error_from(DTypeError, samples, too_long="split").samples == (0, 1)
+
+
+def test_only_a_resumable_pack_has_a_state_and_both_can_be_closed():
+    # StatefulDataLoader would take any state_dict as a reason not to skip by itself.
+    for resumable in False, True:
+        rows = pack(numbered([4, 4]), 4, resumable=resumable)
+        assert isinstance(rows, Generator) and hasattr(rows, "state_dict") == resumable
+        next(rows)
+        rows.close()
+        assert list(rows) == []
 
 
 def test_an_endless_stream_is_read_lazily_and_no_sample_waits_for_ever():
@@ -311,6 +358,9 @@ def test_an_added_key_never_replaces_a_field(option):
         *[("segments", v) for v in ("", True, "position_ids")],
         ("positions", 0),
         *[("window", v) for v in (0, None)],
+        *[("too_long", v) for v in ("drop", None)],
+        *[("max_segments", v) for v in (0, 2.0)],
+        *[("resumable", v) for v in (1, None)],
     ],
 )
 def test_a_bad_option_is_named_at_the_call(name, value):

@@ -1,7 +1,7 @@
 """The words of `pack`'s errors. A sample is named by its place in the stream."""
 
 import reprlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from anybatch._columns.sources import Refusal
@@ -34,7 +34,7 @@ def not_a_mapping(value: Any, sample: int) -> BatchError:
 def too_long(sample: int, length: int, size: int) -> BatchError:
     return ShapeError(
         f"sample {sample} has length {length}, more than size={size}\n"
-        "Raise size, or split or leave out such samples.",
+        'Raise size, give too_long="split" or "truncate", or leave out such samples.',
         samples=[sample],
     )
 
@@ -113,6 +113,27 @@ def no_common_dtype(key: Any, samples: Sequence[int], dtypes: Iterable[DType]) -
 def value_would_change(key: Any, sample: int, value: Any, dtype: DType) -> BatchError:
     problem = f"has the value {value}, which would change in {dtype_name(dtype)}"
     return _fault(DTypeError, key, [sample], problem, _ONE_DTYPE)
+
+
+def other_options(saved: Mapping[str, Any], options: Mapping[str, Any]) -> BatchError:
+    changes = [
+        f"  {name} was {_shown(saved.get(name))} and is now {_shown(options.get(name))}\n"
+        for name in {**saved, **options}
+        if saved.get(name) != options.get(name)
+    ]
+    return BatchError(
+        f"state is from a pack with other options\n{''.join(changes)}"
+        "Pack as before, or leave the state and start anew."
+    )
+
+
+def other_samples() -> BatchError:
+    return BatchError(
+        "state is from other samples: read again, they differ in their number or lengths\n"
+        "Build the samples as before, with the same seeds. If their own state loses some, as that "
+        "of a shuffle buffer may, hide it, and they are read from their start: "
+        "pack((s for s in samples), ...)."
+    )
 
 
 def _fault(

@@ -1,11 +1,13 @@
 """The options of `pack`, checked."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal, get_args
 
 from anybatch._errors import BatchError
-from anybatch._options.arguments import whole_number
+from anybatch._options.arguments import one_of, whole_number
 from anybatch._options.rules import Pad
+
+TooLong = Literal["error", "truncate", "split"]
 
 
 class PackOptions:
@@ -23,9 +25,16 @@ class PackOptions:
         segments: str | None,
         positions: str | None,
         window: int,
+        too_long: TooLong,
+        max_segments: int | None,
     ) -> None:
         self.size = whole_number("size", size, 1)
         self.window = whole_number("window", window, 1)
+        one_of("too_long", too_long, get_args(TooLong))
+        self.too_long = too_long
+        if max_segments is not None:
+            max_segments = whole_number("max_segments", max_segments, 1)
+        self.max_segments = max_segments
 
         self.pad_values = dict(value) if isinstance(value, Mapping) else {}
         self.default_pad_value = 0 if isinstance(value, Mapping) else value
@@ -36,6 +45,20 @@ class PackOptions:
         self.positions = _key_name("positions", positions)
         if segments is not None and segments == positions:
             raise BatchError(f"segments and positions are both named {segments!r}")
+
+    def as_json(self) -> dict[str, Any]:
+        """Return the options as a state holds them."""
+        # A pad value or a key may be anything, so they go as text.
+        by_key = sorted(f"{key}: {value}" for key, value in self.pad_values.items())
+        return {
+            "size": self.size,
+            "value": ", ".join(by_key) or str(self.default_pad_value),
+            "segments": self.segments,
+            "positions": self.positions,
+            "window": self.window,
+            "too_long": self.too_long,
+            "max_segments": self.max_segments,
+        }
 
 
 def _key_name(option: str, name: Any) -> str | None:

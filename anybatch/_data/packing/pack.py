@@ -1,15 +1,18 @@
 """The call that packs samples."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Generator, Iterable, Mapping
+from typing import Any, Literal, overload
 
-from anybatch._data.packing.options import PackOptions
-from anybatch._data.packing.rows import RowBuilder
+from anybatch._data.packing.options import PackOptions, TooLong
+from anybatch._data.packing.resumable import ResumableRows
+from anybatch._data.packing.rows import packed_rows
 from anybatch._data.packing.segments import Fields, Segmenter
 from anybatch._data.packing.window import Window
-from anybatch._errors import BatchError
+from anybatch._data.source import iterator_of
+from anybatch._options.arguments import one_of
 
 
+@overload
 def pack(
     samples: Iterable[Mapping[Any, Any]],
     size: int,
@@ -18,11 +21,39 @@ def pack(
     segments: str | None = "segment_ids",
     positions: str | None = "position_ids",
     window: int = 1000,
-) -> Iterator[Fields]:
-    """Lay whole samples end to end in rows of length `size`, with little padding.
+    too_long: TooLong = "error",
+    max_segments: int | None = None,
+    resumable: Literal[True],
+) -> ResumableRows: ...
+@overload
+def pack(
+    samples: Iterable[Mapping[Any, Any]],
+    size: int,
+    *,
+    value: Any = 0,
+    segments: str | None = "segment_ids",
+    positions: str | None = "position_ids",
+    window: int = 1000,
+    too_long: TooLong = "error",
+    max_segments: int | None = None,
+    resumable: bool = False,
+) -> Generator[Fields, None, None]: ...
+def pack(
+    samples: Iterable[Mapping[Any, Any]],
+    size: int,
+    *,
+    value: Any = 0,
+    segments: str | None = "segment_ids",
+    positions: str | None = "position_ids",
+    window: int = 1000,
+    too_long: TooLong = "error",
+    max_segments: int | None = None,
+    resumable: bool = False,
+) -> Generator[Fields, None, None]:
+    """Lay samples end to end in rows of length `size`, with little padding.
 
     Each row starts with the sample that has waited longest, and then takes the longest one that
-    still fits until none does. Nothing is cut or dropped, and nothing is random.
+    still fits until none does. Nothing is random, and nothing is cut unless `too_long` says so.
 
     Args:
         samples: Any iterable, even an endless one, of mappings with the same keys. Their fields
@@ -34,9 +65,15 @@ def pack(
         positions: The added key that counts from 0 within each sample, with 0 on padding. `None`
             leaves it out.
         window: The most samples to hold at a time, and so also the most in one row.
+        too_long: For a sample longer than `size`: `"error"`, `"truncate"` (keep its start) or
+            `"split"` (cut it every `size` elements; each piece counts as a sample).
+        max_segments: The most samples in one row.
+        resumable: Give the result `state_dict` and `load_state_dict`. The state is as of the last
+            row taken, and includes that of `samples`. If they have none, resuming reads them again
+            from their start.
 
     Returns:
-        An iterator of dicts of fresh NumPy arrays, ready for a `Batcher`.
+        A generator of dicts of fresh NumPy arrays, ready for a `Batcher`.
 
     Raises:
         BatchError: An option is invalid. The other errors come during iteration, and name samples
@@ -50,20 +87,9 @@ def pack(
         >>> row["x"], row["segment_ids"], row["position_ids"]
         (array([7, 8, 9, 0]), array([1, 1, 2, 0]), array([0, 1, 0, 0]))
     """
-    options = PackOptions(size, value, segments, positions, window)
-    if isinstance(samples, Mapping):
-        raise BatchError("samples must be an iterable of samples, not a mapping")
-    try:
-        stream = iter(samples)
-    except TypeError as error:
-        raise BatchError(f"samples must be an iterable of samples: {error}") from error
-    return _rows(stream, options)
-
-
-def _rows(samples: Iterator[Any], options: PackOptions) -> Iterator[Fields]:
-    segments = Segmenter(options).segments(samples)
-    window, builder = Window(options), RowBuilder(options)
-    window.fill(segments)
-    while window.waiting:
-        yield builder.build(window.take_row())
-        window.fill(segments)
+    options = PackOptions(size, value, segments, positions, window, too_long, max_segments)
+    one_of("resumable", resumable, (False, True))
+    if resumable:
+        return ResumableRows(samples, options)
+    stream = Segmenter(options).segments(iterator_of("samples", samples))
+    return packed_rows(stream, Window(options), options)

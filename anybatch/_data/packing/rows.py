@@ -1,5 +1,6 @@
-"""Building a row from its segments."""
+"""Building rows from segments."""
 
+from collections.abc import Generator, Iterator
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,26 @@ from anybatch._data.packing import errors
 from anybatch._data.packing.join import Array, concatenate
 from anybatch._data.packing.options import PackOptions
 from anybatch._data.packing.segments import Fields, Segment
+from anybatch._data.packing.window import Window
 from anybatch._dtypes.join import as_filler
 from anybatch._dtypes.names import DType
 
 
-class RowBuilder:
+def packed_rows(
+    segments: Iterator[Segment], window: Window, options: PackOptions
+) -> Generator[Fields, None, None]:
+    """Yield the rows of the segments in a window and of those that are still to be read."""
+    builder = _RowBuilder(options)
+    window.fill(segments)
+    while window.waiting:
+        chosen = window.choose_row()
+        row = builder.build(chosen)
+        window.remove(chosen)  # only now, so that a state saved after an error loses nothing
+        yield row
+        window.fill(segments)
+
+
+class _RowBuilder:
     """Lays segments end to end, pads them, and adds the keys that tell them apart."""
 
     def __init__(self, options: PackOptions) -> None:

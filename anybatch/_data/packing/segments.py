@@ -1,6 +1,7 @@
 """Turning samples into segments: the checked pieces that rows are made of."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import count
 from typing import Any, NamedTuple
 
 from anybatch._data.packing import errors
@@ -12,7 +13,7 @@ Fields = dict[Any, Array]
 
 
 class Segment(NamedTuple):
-    """A sample that has elements, as it goes into a row."""
+    """What goes into a row whole: a sample that has elements, or a piece of a long one."""
 
     number: int  # its place among the segments
     sample: int  # its sample's place in the stream
@@ -21,29 +22,39 @@ class Segment(NamedTuple):
 
 
 class Segmenter:
-    """Reads samples, and checks that they suit the options and each other.
-
-    Attributes:
-        count: How many segments there have been, and so the number of the next.
-    """
+    """Reads samples, checks that they suit the options and each other, and cuts the long ones."""
 
     def __init__(self, options: PackOptions) -> None:
         self._options = options
         self._first: tuple[int, Fields] | None = None  # the sample that all others must be like
-        self.count = 0
 
-    def segments(self, samples: Iterable[Any]) -> Iterator[Segment]:
-        """Yield the segments of the samples."""
-        size = self._options.size
-        for sample, given in enumerate(samples):
+    def segments(
+        self, samples: Iterable[Any], first_sample: int = 0, first_segment: int = 0
+    ) -> Iterator[Segment]:
+        """Yield the segments of the samples. Both are counted on from the numbers given."""
+        numbers = count(first_segment)
+        for sample, given in enumerate(samples, first_sample):
             fields = _read_fields(given, sample)
             length = _common_length(fields, sample)
-            if length > size:
-                raise errors.too_long(sample, length, size)
-            if length:
-                self._check(fields, sample)
-                self.count += 1
-                yield Segment(self.count - 1, sample, length, fields)
+            if not length:
+                continue
+            self._check(fields, sample)
+            if length <= self._options.size:
+                yield Segment(next(numbers), sample, length, fields)
+                continue
+            for start, end in self._cuts(length, sample):
+                # Copied, so that a piece that waits doesn't hold the whole sample.
+                piece = {key: array[start:end].copy() for key, array in fields.items()}
+                yield Segment(next(numbers), sample, end - start, piece)
+
+    def _cuts(self, length: int, sample: int) -> list[tuple[int, int]]:
+        """Return where each piece of a sample that is too long starts and ends."""
+        size, too_long = self._options.size, self._options.too_long
+        if too_long == "error":
+            raise errors.too_long(sample, length, size)
+        if too_long == "truncate":
+            return [(0, size)]
+        return [(start, min(start + size, length)) for start in range(0, length, size)]
 
     def _check(self, fields: Fields, sample: int) -> None:
         if self._first is None:

@@ -8,37 +8,62 @@ from itertools import islice
 from anybatch._data.packing.options import PackOptions
 from anybatch._data.packing.segments import Segment
 
+# A prime, and a factor whose powers reach all that lies below it.
+_MODULUS = 2**31 - 1
+_FACTOR = 48271
+
 
 class Window:
     """The segments that were read and are in no row yet.
 
     Attributes:
         waiting: Those segments by number, oldest first.
+        next_number: The number of the next segment to be read.
+        checksum: Of the lengths of all that were read, in their order.
     """
 
-    def __init__(self, options: PackOptions) -> None:
+    def __init__(self, options: PackOptions, next_number: int = 0, checksum: int = 0) -> None:
         self._options = options
         self.waiting: OrderedDict[int, Segment] = OrderedDict()
+        self.next_number = next_number
+        self.checksum = checksum
         # Sorted pairs of length and negated number: of equal lengths, the oldest comes last.
         self._by_length: list[tuple[int, int]] = []
 
     def fill(self, segments: Iterator[Segment]) -> None:
         """Read segments until the window is full or there are no more."""
         for segment in islice(segments, self._options.window - len(self.waiting)):
-            self.waiting[segment.number] = segment
-            insort(self._by_length, (segment.length, -segment.number))
+            self.add(segment)
 
-    def take_row(self) -> list[Segment]:
-        """Remove and return the oldest segment, and then the longest that fits until none does.
+    def add(self, segment: Segment) -> None:
+        """Let the next segment wait."""
+        insort(self._by_length, (segment.length, -segment.number))
+        self.waiting[segment.number] = segment
+        self.count(segment)
 
-        Starting with the oldest, rather than the longest, bounds how long any segment waits.
+    def count(self, segment: Segment) -> None:
+        """Count the next segment as read."""
+        self.next_number += 1
+        self.checksum = (self.checksum * _FACTOR + segment.length) % _MODULUS
+
+    def choose_row(self) -> list[Segment]:
+        """Return the oldest segment, and then the longest that fits until none does.
+
+        Starting with the oldest, rather than the longest, bounds how long any segment waits. The
+        segments are not chosen again, but count as waiting until `remove`.
         """
         oldest = next(iter(self.waiting.values()))
-        row, room = [], self._options.size
+        row: list[Segment] = []
+        room = self._options.size
         at = bisect_left(self._by_length, (oldest.length, -oldest.number))
-        while at >= 0:
+        while at >= 0 and len(row) != self._options.max_segments:
             length, negated_number = self._by_length.pop(at)
-            row.append(self.waiting.pop(-negated_number))
+            row.append(self.waiting[-negated_number])
             room -= length
             at = bisect_right(self._by_length, (room, 0)) - 1
         return row
+
+    def remove(self, row: list[Segment]) -> None:
+        """Let go of the segments of a row that was built."""
+        for segment in row:
+            del self.waiting[segment.number]
