@@ -1,6 +1,7 @@
 """The protocol that a framework implements."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -81,6 +82,14 @@ class Adapter(ABC):
     def unsharded(self) -> "Adapter":
         """Return the adapter for arrays that have no batch axis to split."""
         return self
+
+    def with_settings(self, function: Callable[[], Any]) -> Callable[[], Any]:
+        """Return a function that calls this one, on any thread, under this thread's settings.
+
+        They are those that the framework keeps per thread, such as its default device, as they are
+        now. `prefetch` reads and moves its batches through the result.
+        """
+        return function
 
     def stand_in(self, array: NDArray[Any]) -> Any:
         """Return what code in a loader's worker sees of a finished array, by default NumPy.

@@ -1,5 +1,6 @@
 """The adapter."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from multiprocessing import current_process
 from typing import Any
@@ -93,6 +94,15 @@ class JaxAdapter(Adapter):
         plain = JaxAdapter()
         plain._x64 = self._x64
         return plain
+
+    def with_settings(self, function: Callable[[], Any]) -> Callable[[], Any]:
+        x64, device = _x64_here(), jax.default_device.value
+
+        def call() -> Any:
+            with jax.enable_x64(x64), jax.default_device(device):
+                return function()
+
+        return call
 
     def _has_x64(self) -> bool:
         if self._x64 is not None and current_process().daemon:
