@@ -22,7 +22,7 @@ from anybatch._options.rules import Concat, Drop, Pad, changed
 from anybatch._options.sites import Site
 from anybatch._trees.containers import Container
 from anybatch._trees.kinds import ARRAY, EMPTY, GAP, KEPT, LIST, NONE, kind_of
-from anybatch._trees.paths import nearest
+from anybatch._trees.paths import MAX_FIELDS, MAX_GAPS, nearest
 
 MOST_SORTS = 8  # of value that `Same` tells apart, since each is compared with all the others
 
@@ -46,6 +46,26 @@ def sample_is_none(indices: Sequence[int], kinds: list[str]) -> BatchError:
     lacking = [index for index, kind in zip(indices, kinds, strict=True) if kind is NONE]
     fix = Fix({"skip_none": True}, "leave such samples out")
     return fault(StructureError, "", "is None", groups={"in": lacking}, fixes=[fix])
+
+
+# Limits
+
+
+def too_many_fields(path: str) -> BatchError:
+    problem = f"brings the batch to more than {MAX_FIELDS:,} fields"
+    advice = "A container that is held twice counts twice. Make one array of many small fields."
+    return fault(StructureError, path, problem, advice=advice)
+
+
+def too_many_gaps(path: str) -> BatchError:
+    problem = f"has keys that differ so much that samples lack one over {MAX_GAPS:,} times"
+    return fault(StructureError, path, problem, fixes=[keep_fix(path, "mapping")])
+
+
+def lists_too_large(path: str, size: int, largest: int) -> BatchError:
+    problem = f"holds lists that would take {size:,} bytes to read: more than max_bytes allows"
+    advice = "Use smaller batches, or arrays in place of lists."
+    return fault(BatchError, path, problem, groups={"most in": [largest]}, advice=advice)
 
 
 # Structure

@@ -164,7 +164,7 @@ class ExampleReader(Reader):
         holders: Holders,
         container: Container,
         keys: tuple[Hashable, ...],
-        parts: list[Any],
+        parts: Sequence[Any],
     ) -> Branch:
         expected = self.expected[site.path]
         if type(expected) is not Branch or not _stands_for(container, expected.container):
@@ -172,12 +172,12 @@ class ExampleReader(Reader):
         own_keys = tuple(split(expected.values[0]))  # type: ignore[index]
         if container[0] in (tuple, list) and values and keys != own_keys:
             raise errors.length_unlike_the_example(site.path, len(keys), len(own_keys), holders)
-        by_key = dict(zip(keys, parts, strict=True))
+        places = {key: place for place, key in enumerate(keys)}
         absent = [ABSENT] * len(holders.indices)
-        own_parts = [by_key.pop(key, absent) for key in own_keys]
-        for key in sorted(by_key, key=str):
+        own_parts = [parts[places.pop(key)] if key in places else absent for key in own_keys]
+        for key in sorted(places, key=str):
             if type(site.child(key).rule) is not Drop:
-                rows = zip(holders.indices, rows_of(by_key[key], len(absent)), strict=True)
+                rows = zip(holders.indices, rows_of(parts[places[key]], len(absent)), strict=True)
                 having = [index for index, value in rows if value is not ABSENT]
                 raise errors.not_in_the_example(site.child(key).path, having)
         return super()._children(site, values, holders, expected.container, own_keys, own_parts)

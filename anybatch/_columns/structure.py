@@ -24,6 +24,7 @@ from anybatch._columns.columns import (
     Slot,
 )
 from anybatch._columns.field import read_dense, read_field, read_lists
+from anybatch._columns.limits import Room
 from anybatch._columns.tables import Table, rows_of
 from anybatch._columns.whole import closed_class, kept_copies, shared
 from anybatch._frameworks.lookup import owner_of
@@ -56,7 +57,7 @@ from anybatch._trees.kinds import (
     kind_of_sequence,
     sole_kind,
 )
-from anybatch._trees.paths import MAX_DEPTH, TooDeep, prefixes, too_deep
+from anybatch._trees.paths import MAX_DEPTH, OverLimit, TooDeep, prefixes
 from anybatch._trees.pytrees import static_fields
 
 
@@ -84,6 +85,7 @@ class Reader:
         self.options, self.sites = options, options.sites
         self.indices, self.row_count = indices, row_count
         self.for_jax, self.met_static = for_jax, False
+        self.room = Room(options.max_bytes)
         self.fields: list[Column] = []
         self.nodes: dict[str, Node] = {}  # by path
         self.open_paths: list[str] = []  # without a value to show what another batch has there
@@ -111,8 +113,10 @@ class Reader:
             # A rule that matches a tuple may make one array of it.
             if kind is MAPPING or (kind is TUPLE and not (site.matched and site.depth)):
                 return self._branch(site, values, holders, types)
-            if kind is LIST and (column := read_lists(site, holders, values)):
-                return self._array(column)
+            if kind is LIST and self.room.take_plain_lists(values):
+                column = read_lists(site, holders, values)
+                if column:
+                    return self._array(column)
         if type(site.rule) is Drop:
             return Nothing(dropped=True)
         kinds = [KEPT] * len(values) if kind is KEPT else self._kinds(site, values, holders)
@@ -143,8 +147,8 @@ class Reader:
             if kind in (LIST, TUPLE) and not site.whole:
                 try:
                     kinds[place] = kind_of_sequence(values[place], site.depth, site.matched)
-                except TooDeep:
-                    raise too_deep(site.path, [holders.indices[place]]) from None
+                except OverLimit as limit:
+                    raise limit.error(site.path, [holders.indices[place]]) from None
         return kinds
 
     def _visit_with_gaps(
@@ -187,6 +191,7 @@ class Reader:
         if found <= NUMERIC and (found or site.explicit):
             if not found:
                 self.open_paths.append(site.path)
+            self.room.take_lists(site, values, holders)
             return self._array(read_field(site, holders, values, types))
         if found <= {KEPT}:
             if site.named and type(site.rule) in (Pad, Concat) and not closed_class(values):
@@ -234,11 +239,12 @@ class Reader:
     ) -> Branch:
         """Take containers apart, into one list of values for each key."""
         if site.depth >= MAX_DEPTH:
-            raise too_deep(site.path, holders.indices)
+            raise TooDeep().error(site.path, holders.indices)
         cls = types[0]
         builtin = len(types) == 1 and cls in (dict, tuple, list)
         container = (cls, None) if builtin else _common_container(site, values, holders)
         keys: tuple[Hashable, ...]
+        parts: Any
         if issubclass(cls, (tuple, list)) and (builtin or not handler_of(cls)):
             keys = tuple(range(len(values[0])))
             parts = kernel.gather(values if builtin else list(map(tuple, values)), keys)
@@ -252,7 +258,9 @@ class Reader:
             parts = kernel.gather(dicts, keys)
             if parts is None:  # the keys differ
                 keys = tuple({key: None for one in dicts for key in one})
-                parts = [[one.get(key, ABSENT) for one in dicts] for key in keys]
+                parts = _ByKey(dicts, keys)
+                if self.options.missing != "error":  # or the first key that is lacking ends it
+                    self.room.take_gaps(site, len(keys) * len(dicts) - sum(map(len, dicts)))
         return self._children(site, values, holders, container, keys, parts)
 
     def _children(
@@ -262,14 +270,15 @@ class Reader:
         holders: Holders,
         container: Container,
         keys: tuple[Hashable, ...],
-        parts: list[Any],
+        parts: Sequence[Any],
     ) -> Branch:
         """Read a container's children. `parts` has the values of each key."""
         cls = container[0]
         if self.sites.optional and cls not in (tuple, list) and not is_record(cls):
             absent = self.sites.absent_keys(site, keys)
             keys += absent
-            parts += [[ABSENT] * len(holders.indices)] * len(absent)
+            parts = [*parts, *[[ABSENT] * len(holders.indices)] * len(absent)]
+        self.room.take_fields(site, len(keys))
         children: dict[Any, Any] = dict.fromkeys(keys)
         static = () if cls is dict or cls is tuple else self._static_keys(site, values)
         for place, child in site.children(keys):
@@ -315,6 +324,20 @@ class Reader:
             is_open = node is None or path in self.open_paths
             links.append(Link(path, field, tuple(_fields_in(node)), is_open))
         return tuple(links)
+
+
+class _ByKey(Sequence[Any]):
+    """The values of each key of some dicts, gathered only when they are asked for."""
+
+    def __init__(self, dicts: list[dict[Any, Any]], keys: tuple[Hashable, ...]) -> None:
+        self._dicts, self._keys = dicts, keys
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def __getitem__(self, place: Any) -> list[Any]:
+        key = self._keys[place]
+        return [one.get(key, ABSENT) for one in self._dicts]
 
 
 def _fields_in(node: Node | None) -> Iterator[int]:

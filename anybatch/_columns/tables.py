@@ -20,7 +20,7 @@ from anybatch._errors import BatchError, ShapeError, fault, field_name
 from anybatch._frameworks.lookup import owner_of
 from anybatch._trees.containers import split
 from anybatch._trees.kinds import ARRAY, NUMERIC, Rows, kind_of
-from anybatch._trees.paths import MAX_DEPTH, too_deep
+from anybatch._trees.paths import MAX_DEPTH, TooDeep
 
 
 class Table(dict[Any, Any]):
@@ -56,7 +56,7 @@ def _read(data: Any, steps: tuple[Any, ...], lengths: dict[int, str]) -> Any:
     """Read a table or a column. `lengths` collects each length met, with a path that has it."""
     path = ".".join(map(str, steps))
     if len(steps) > MAX_DEPTH:
-        raise too_deep(path)
+        raise TooDeep().error(path)
     columns = split(data) if isinstance(data, Mapping) else table_columns(data)
     if columns is not None:
         return Table({key: _read(part, (*steps, key), lengths) for key, part in columns.items()})

@@ -13,7 +13,7 @@ from anybatch._options.sites import Site
 from anybatch._trees.equality import same
 from anybatch._trees.kept import all_immutable, copied
 from anybatch._trees.kinds import ABSENT, KEPT, kind_of
-from anybatch._trees.paths import TooDeep, too_deep
+from anybatch._trees.paths import OverLimit
 
 _NOTHING_INSIDE = (str, bytes, PurePath, Enum, type, set, frozenset)
 
@@ -32,8 +32,8 @@ def kept_copies(site: Site, values: list[Any], holders: Holders) -> tuple[list[A
     for index, value in zip(holders.indices, values, strict=True):
         try:
             copies.append(copied(value, site.depth, take_in if convert else None, convert == "all"))
-        except TooDeep:
-            raise too_deep(site.path, [index]) from None
+        except OverLimit as limit:
+            raise limit.error(site.path, [index]) from None
     return copies, columns
 
 
@@ -47,8 +47,8 @@ def shared(site: Site, values: list[Any], holders: Holders) -> Shared:
             alike = next((indices for known, indices in sorts if same(known, value)), None)
             if alike is None:
                 sorts.append((copied(value, site.depth), alike := []))
-        except TooDeep:
-            raise too_deep(site.path, [index]) from None
+        except OverLimit as limit:
+            raise limit.error(site.path, [index]) from None
         except Exception as error:
             raise errors.incomparable(site.path, index, error) from error
         alike.append(index)

@@ -6,7 +6,7 @@ from anybatch._errors import BatchError, ShapeError, StructureError, fault
 from anybatch._frameworks.lookup import sliceable
 from anybatch._trees.containers import container_of, rebuild, with_batch_axes
 from anybatch._trees.kinds import ARRAY, CONTAINERS, LIST, kind_of
-from anybatch._trees.paths import TooDeep, too_deep
+from anybatch._trees.paths import OverLimit
 from anybatch._trees.walk import fold
 
 _AMBIGUOUS = "Such a list may be per sample or by position. Pass the layout, from return_layout."
@@ -31,8 +31,8 @@ def batch_size(batch: Any) -> int:
 
     try:
         by_field = fold(batch, is_leaf, possible_sizes, of_all_fields)
-    except TooDeep:
-        raise too_deep("") from None
+    except OverLimit as limit:
+        raise limit.error("") from None
     if not by_field:
         raise BatchError("unbatch needs a layout for a batch with no arrays or lists")
     sizes = by_field[0]
@@ -80,8 +80,8 @@ def split_rows(value: Any, path: str, row_count: int, sample_count: int | None =
 
     try:
         return fold(value, is_leaf, split_field, join_fields, path)
-    except TooDeep:
-        raise too_deep(path) from None
+    except OverLimit as limit:
+        raise limit.error(path) from None
 
 
 def _is_per_sample(whole_batch: list[Any]) -> bool:

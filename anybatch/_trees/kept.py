@@ -19,7 +19,7 @@ def all_immutable(values: list[Any]) -> bool:
 def copied(
     value: Any, depth: int, convert: Callable[[Any], Any] | None = None, number_lists: bool = False
 ) -> Any:
-    """Return a value with fresh lists and dicts. Raises `TooDeep`.
+    """Return a value with fresh lists and dicts. Raises `OverLimit`.
 
     Args:
         value: Anything.

@@ -102,18 +102,21 @@ def item_kinds(items: Any) -> set[str]:
     return set(map(kind_of, items)) if UNKNOWN in kinds else kinds
 
 
-def leaf_kinds(items: Any, depth: int) -> set[str]:
+def leaf_kinds(items: Any, depth: int, seen: set[tuple[int, int]] | None = None) -> set[str]:
     """Return the kinds reached through nested lists and tuples, until one is not numeric."""
     if depth >= MAX_DEPTH:
         raise TooDeep
     direct = item_kinds(items)
     kinds = direct - {LIST, TUPLE}
-    if kinds != direct:
-        for item in items:
-            if not kinds <= NUMERIC:
-                break
-            if kind_of(item) in (LIST, TUPLE):
-                kinds |= leaf_kinds(item, depth + 1)
+    if kinds == direct:
+        return kinds
+    seen = set() if seen is None else seen  # a list may be held many times
+    for item in items:
+        if not kinds <= NUMERIC:
+            break
+        if (id(item), depth) not in seen and kind_of(item) in (LIST, TUPLE):
+            seen.add((id(item), depth))
+            kinds |= leaf_kinds(item, depth + 1, seen)
     return kinds
 
 

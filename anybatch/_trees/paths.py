@@ -1,4 +1,4 @@
-"""Paths, the patterns that match them, and how deep they may go."""
+"""Paths, the patterns that match them, and the limits on a tree."""
 
 import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -10,16 +10,25 @@ from anybatch._errors import BatchError, StructureError, fault, shorten
 T = TypeVar("T")
 
 MAX_DEPTH = 64
+MAX_FIELDS = 50_000  # in one batch, containers included
+MAX_GAPS = 10_000_000  # times that a sample lacks a key, in one batch
+MAX_CONTAINERS = 1_000_000  # in one value that is walked whole, such as a kept one
+
 TOO_DEEP = f"contains itself or nests deeper than {MAX_DEPTH}"
 
 
-class TooDeep(Exception):
-    """A walk went past `MAX_DEPTH`. Whoever knows the field and the sample raises `too_deep`."""
+class OverLimit(Exception):
+    """A walk went past a limit. Whoever knows the field and the samples raises its `error`."""
+
+    problem = f"holds more than {MAX_CONTAINERS:,} lists, dicts and other containers"
+
+    def error(self, path: str, samples: Sequence[int] = ()) -> BatchError:
+        groups = {"in": samples} if samples else None
+        return fault(StructureError, path, self.problem, groups=groups)
 
 
-def too_deep(path: str, samples: Sequence[int] = ()) -> BatchError:
-    """Return the error for a value that contains itself or nests too deeply."""
-    return fault(StructureError, path, TOO_DEEP, groups={"in": samples} if samples else None)
+class TooDeep(OverLimit):
+    problem = TOO_DEEP
 
 
 class Patterns(Generic[T]):

@@ -3,11 +3,12 @@
 import copy
 from collections import OrderedDict, UserDict, UserList, defaultdict
 from collections.abc import Callable
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 
 from anybatch._trees.containers import container_of, handler_of, rebuild, split
 from anybatch._trees.kinds import CONTAINERS, RECORD, Rows, kind_of
-from anybatch._trees.paths import MAX_DEPTH, TooDeep, child_path
+from anybatch._trees.paths import MAX_CONTAINERS, MAX_DEPTH, OverLimit, TooDeep, child_path
 
 T = TypeVar("T")
 
@@ -20,7 +21,7 @@ def fold(
     path: str = "",
     depth: int = 0,
 ) -> T:
-    """Reduce a tree to one result, from its leaves up. Raises `TooDeep`.
+    """Reduce a tree to one result, from its leaves up. Raises `OverLimit`.
 
     Args:
         value: The tree.
@@ -30,15 +31,28 @@ def fold(
         path: Where the tree lies in a larger one.
         depth: How deep it lies there.
     """
-    if not is_container(value) or is_leaf(path, value):
-        return on_leaf(path, value)
-    if depth > MAX_DEPTH:
-        raise TooDeep
-    results = {
-        key: fold(child, is_leaf, on_leaf, on_container, child_path(path, key), depth + 1)
-        for key, child in _children(value).items()
-    }
-    return on_container(path, value, results)
+    return _Fold(is_leaf, on_leaf, on_container).visit(value, path, depth)
+
+
+@dataclass(slots=True)
+class _Fold(Generic[T]):
+    is_leaf: Callable[[str, Any], bool]
+    on_leaf: Callable[[str, Any], T]
+    on_container: Callable[[str, Any, dict[Any, T]], T]
+    entered: int = 0  # containers
+
+    def visit(self, node: Any, path: str, depth: int) -> T:
+        if not is_container(node) or self.is_leaf(path, node):
+            return self.on_leaf(path, node)
+        if depth > MAX_DEPTH:
+            raise TooDeep
+        self.entered += 1
+        if self.entered > MAX_CONTAINERS:
+            raise OverLimit
+        results = {}
+        for key, child in _children(node).items():
+            results[key] = self.visit(child, child_path(path, key), depth + 1)
+        return self.on_container(path, node, results)
 
 
 def map_tree(
@@ -58,6 +72,9 @@ def map_tree(
         function: Takes a path and a node, and returns the node or another.
         tree: A sample or a batch: any nest of the containers that a `Batcher` knows.
         is_leaf: Takes a path and a container, and tells whether to pass it whole.
+
+    Raises:
+        StructureError: The tree has more containers than a value may have.
     """
     above: list[int] = []  # the ids of the containers that the walk is in
 
@@ -72,7 +89,10 @@ def map_tree(
         above.pop()
         return function(path, with_children(container, children))
 
-    return fold(tree, stops_at, function, on_container)
+    try:
+        return fold(tree, stops_at, function, on_container)
+    except OverLimit as limit:
+        raise limit.error("") from None
 
 
 def is_container(value: Any) -> bool:

@@ -5,14 +5,18 @@ from typing import Any
 import numpy as np
 
 from anybatch._columns.columns import Nest, arrays_in
+from anybatch._columns.limits import bytes_to_read
 from anybatch._columns.sources import Reading, Refusal
 from anybatch._data.packing import errors
 from anybatch._data.packing.join import Array, Numbers, concatenate
 from anybatch._errors import BatchError
 from anybatch._frameworks.lookup import to_host
 from anybatch._kernel import kernel
+from anybatch._memory.limit import machine_memory
 from anybatch._trees.kinds import ARRAY, LIST, NUMERIC, TUPLE, kind_of, leaf_kinds
 from anybatch._trees.paths import TooDeep
+
+_FEW_NUMBERS = 1 << 24  # more are measured before they are read
 
 
 def read_field(value: Any, key: Any, sample: int) -> Array:
@@ -20,13 +24,15 @@ def read_field(value: Any, key: Any, sample: int) -> Array:
     # The two usual forms need no `Reading`, which would take longer than all the rest of `pack`.
     if type(value) is np.ndarray and value.ndim:
         return np.array(value)
-    if type(value) is list:
+    if type(value) is list and kernel.count_numbers([value]) < _FEW_NUMBERS:
         (numbers,) = kernel.read_numbers([value])
         if numbers is not None:
             return numbers.view(Numbers)
 
     if not _is_numeric(value):
         raise errors.not_a_sequence(key, sample, value)
+    if (size := bytes_to_read(value)) > machine_memory():
+        raise errors.refused(key, sample, Refusal(BatchError, f"would take {size:,} bytes to read"))
     try:
         reading = Reading(value)
     except Refusal as refusal:
