@@ -3,6 +3,7 @@
 from anybatch import _stored as _stored  # lets released pickles load
 from anybatch._batcher import Batcher, batch
 from anybatch._data.packing import pack
+from anybatch._data.prefetch import prefetch
 from anybatch._data.sampler import BudgetSampler
 from anybatch._diagnose import Report, diagnose
 from anybatch._errors import BatchError, DTypeError, ShapeError, StructureError
@@ -33,6 +34,7 @@ __all__ = [
     "batch",
     "diagnose",
     "pack",
+    "prefetch",
     "register",
     "unbatch",
 ]

@@ -1,18 +1,24 @@
 """Through real loaders, a run that is stopped and resumed gives the batches of one that was not."""
 
+import copy
 from itertools import islice
 
 import datasets
 import grain
 import numpy as np
 import pytest
+import torch
+from monai.data import MetaTensor, decollate_batch
 from torch.utils.data import IterableDataset, get_worker_info
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import anybatch as ab
 import anybatch_adapters.grain
+import anybatch_adapters.monai
 from anybatch._data.packing import starts
+from anybatch_adapters.torch import TorchAdapter
 from tests.data.sources import Cursor, through_json
+from tests.support import run_python
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork", "ignore:.*set_vital")
 
@@ -32,12 +38,12 @@ def assert_all_seen_once(batches, count):
     assert seen[1:].tolist() == LENGTHS[:count].tolist()
 
 
-def run_with_states(batches, get_state):
+def run_with_states(batches, get_state, stored=through_json):
     """Return a run's batches, and its state before each of them and after the last."""
-    found, states = [], [through_json(get_state())]
+    found, states = [], [stored(get_state())]
     for batch in batches:
         found.append(batch["ids"].tolist())
-        states.append(through_json(get_state()))
+        states.append(stored(get_state()))
     return found, states
 
 
@@ -173,3 +179,82 @@ def test_a_shuffle_buffer_that_loses_samples_is_refused_and_the_fix_works(monkey
     second = rows(hidden=True)
     second.load_state_dict(first.state_dict())
     assert_all_seen_once(before + ids_in(second), 40)
+
+
+def assert_prefetch_resumes_anywhere(make_batches, to, count):
+    whole = ab.prefetch(make_batches(), to)
+    expected, states = run_with_states(whole, whole.state_dict)
+    assert_all_seen_once(expected, count)
+    for stop, state in enumerate(states):
+        rest = ab.prefetch(make_batches(), to)
+        rest.load_state_dict(state)
+        assert ids_in(rest) == expected[stop:]
+
+
+def test_all_samples_of_a_grain_iterator_are_seen_through_prefetch():
+    first, second = (ab.prefetch(iter(shuffled(200)), "numpy") for _ in range(2))
+    before = ids_in(islice(first, 5))
+    second.load_state_dict(through_json(first.state_dict()))
+    assert_all_seen_once(before + ids_in(second), 200)
+
+
+def test_prefetch_resumes_packed_batches_from_grain():
+    assert_prefetch_resumes_anywhere(lambda: grain_batches(16), "jax", 16)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_prefetch_resumes_packed_batches_from_a_stateful_data_loader(workers):
+    assert_prefetch_resumes_anywhere(lambda: packed_loader(Cursor, workers, 8), "torch", 8)
+
+
+@pytest.mark.parametrize("order", ["shuffle", "BudgetSampler"])
+def test_prefetch_resumes_a_loaders_second_epoch_twice(order):
+    def loader():
+        options = {"batch_size": 4, "shuffle": True}
+        if order == "BudgetSampler":
+            options = {"batch_sampler": ab.BudgetSampler(LENGTHS[:20], 60)}
+        return StatefulDataLoader(SAMPLES[:20], collate_fn=ab.Batcher(pad=True), **options)
+
+    def resumed(state):
+        batches = ab.prefetch(loader(), "torch")
+        batches.load_state_dict(state)
+        return batches
+
+    used = loader()
+    first_epoch = ids_in(ab.prefetch(used, "torch"))
+    if order == "BudgetSampler":
+        used.batch_sampler.set_epoch(1)
+    whole = ab.prefetch(used, "torch")
+    expected, states = run_with_states(whole, whole.state_dict, stored=copy.deepcopy)  # tensors
+    assert expected != first_epoch
+    for stop, state in enumerate(states):
+        rest = resumed(state)
+        found = ids_in(islice(rest, 1))
+        assert found + ids_in(resumed(rest.state_dict())) == expected[stop:]
+
+
+def test_prefetch_keeps_the_classes_of_the_presets_batches():
+    scans = [{"image": MetaTensor(torch.ones(1, n, 2), meta={"id": n})} for n in (2, 3)]
+    given = anybatch_adapters.monai.batcher(pad=True)(scans)
+    (made,) = ab.prefetch([given], "torch")
+    assert type(made["image"]) is MetaTensor and torch.equal(made["image"], given["image"])
+    assert [sample["image"].meta["id"] for sample in decollate_batch(made)] == [2, 3]
+    (made,) = ab.prefetch([given], TorchAdapter("meta"))
+    assert type(made["image"]) is MetaTensor and made["image"].is_meta and given["image"].is_cpu
+    assert made["image"].is_batch and made["image"].meta["id"].tolist() == [2, 3]
+
+
+@pytest.mark.spawns
+def test_a_script_that_ends_with_a_loader_and_jax_at_work_is_silent():
+    code = """
+import warnings, numpy as np, anybatch as ab
+from torch.utils.data import DataLoader
+from anybatch_adapters.jax import prefetch
+
+warnings.simplefilter("ignore")  # of forking beside threads
+loader = DataLoader([np.ones(1000)] * 999, 2, collate_fn=ab.Batcher(), num_workers=1, timeout=60)
+running = [prefetch(loader, size=50), ab.prefetch(loader, "torch", size=50)]
+print([tuple(next(batches).shape) for batches in running])
+"""
+    done = run_python(code, JAX_PLATFORMS="cpu")
+    assert (done.stdout, done.stderr) == ("[(2, 1000), (2, 1000)]\n", "")

@@ -1,0 +1,84 @@
+"""Moving one batched array to a target."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from anybatch._columns.foreign import to_numpy
+from anybatch._dtypes.casts import assign, first_changed, safe_range
+from anybatch._dtypes.names import DType, canonical, dtype_name
+from anybatch._errors import BatchError, DTypeError, ShapeError, error
+from anybatch._frameworks.adapter import Adapter
+from anybatch._frameworks.lookup import owner_of
+from anybatch._kernel import kernel
+
+
+def is_array(value: Any) -> bool:
+    """Tell whether a value is a framework's array. An image or a table in a batch is none."""
+    if isinstance(value, np.generic | type):
+        return False
+    return (hasattr(value, "__dlpack__") and hasattr(value, "shape")) or bool(owner_of(value))
+
+
+def move_array(path: str, array: Any, target: Adapter) -> Any:
+    """Return an array as the target's, or as NumPy if the target has no dtype for it."""
+    if target.owns(type(array)):
+        _check_shards(path, array, target)
+        try:
+            return place(array, target)
+        except BatchError as refusal:
+            raise error(type(refusal), path, f"can't be moved: {refusal}") from refusal
+
+    host = _on_host(path, array)
+    dtype = target.dtype_for(canonical(host.dtype))
+    if dtype is None:
+        return host
+    _check_shards(path, host, target)
+    if dtype != host.dtype:
+        return target.emit(_cast(path, host, dtype, target))
+    # Frameworks refuse, or warn of, memory that is strided or read-only.
+    return target.emit(np.require(host, requirements=["C_CONTIGUOUS", "WRITEABLE", "ALIGNED"]))
+
+
+def place(array: Any, target: Adapter) -> Any:
+    """Return one of the target's own arrays on the target's device, with its class."""
+    placed = target.place(array)
+    # torch's adapter gives a plain tensor. A subclass such as MONAI's has its data in attributes.
+    if type(placed) is not type(array) and hasattr(placed, "as_subclass"):
+        placed = placed.as_subclass(type(array))
+        vars(placed).update(vars(array))
+    return placed
+
+
+def _on_host(path: str, array: Any) -> NDArray[Any]:
+    owner = owner_of(array)
+    try:
+        host = owner.to_host(array) if owner else to_numpy(array)
+    except BatchError as refusal:
+        raise error(type(refusal), path, f"can't be moved: {refusal}") from refusal
+    if np.ma.is_masked(host):
+        raise error(BatchError, path, "has masked or null cells", advice="Fill them first.")
+    return np.asarray(host)
+
+
+def _cast(path: str, array: NDArray[Any], dtype: DType, target: Adapter) -> NDArray[Any]:
+    """Return the values in the target's dtype. Floats may round, and nothing else may change."""
+    low, high = kernel.value_range([array])
+    least, most = safe_range(array.dtype, dtype, rounds=True)
+    surely_safe = least < low and high < most
+    if not surely_safe and (changed := first_changed(array, dtype, rounds=True)):
+        problem = f"has the value {changed[0]}, which would change in {dtype_name(dtype)}"
+        raise error(DTypeError, path, problem, advice=target.narrowing_advice)
+    cast = np.empty(array.shape, dtype)
+    assign(cast, array)
+    return cast
+
+
+def _check_shards(path: str, array: Any, target: Adapter) -> None:
+    for axis, (size, shards) in enumerate(zip(array.shape, target.shards, strict=False)):
+        if size % shards:
+            problem = f"has size {size} on axis {axis}, which {shards} shards don't divide"
+            pad = f"Pad it with multiple_of={shards}."
+            advice = pad if axis else "Batch with rows= and row_mask=."
+            raise error(ShapeError, path, problem, advice=advice)
