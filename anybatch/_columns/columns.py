@@ -88,6 +88,7 @@ class Column(NamedTuple):
         shapes: The shape of each source, as a table.
         frameworks: Those that the values belong to, other than NumPy.
         nested: Whether any source is a `Nest`.
+        sparse: Whether any array in the sources is a `Sparse`.
         masked: The indices of the samples with masked cells.
         resident: Whether any source is more than host memory: on a device, in a graph or traced.
         expected: What the example has here, if there is one.
@@ -104,6 +105,7 @@ class Column(NamedTuple):
     shapes: Sizes
     frameworks: tuple[Adapter, ...] = ()
     nested: bool = False
+    sparse: bool = False
     masked: tuple[int, ...] = ()
     resident: bool = False
     expected: Expected | None = None

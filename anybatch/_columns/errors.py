@@ -245,8 +245,10 @@ def name_in_use(owner: Site, what: str, name: str, field: str | None) -> BatchEr
 # Values
 
 
-def unreadable(kind: type[BatchError], path: str, problem: str, index: int) -> BatchError:
-    return fault(kind, path, problem, groups={"in": [index]}, fixes=[keep_fix(path, "value")])
+def unreadable(
+    kind: type[BatchError], path: str, problem: str, index: int, fixes: list[Fix]
+) -> BatchError:
+    return fault(kind, path, problem, groups={"in": [index]}, fixes=fixes)
 
 
 def huge_int(number: int) -> str:

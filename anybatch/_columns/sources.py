@@ -10,9 +10,16 @@ from anybatch._columns import errors
 from anybatch._columns.columns import Column, Holders, Nest
 from anybatch._columns.foreign import read_foreign
 from anybatch._columns.labels import BARE, Labels, check_labels
+from anybatch._columns.sparse import (
+    from_scipy,
+    from_torch,
+    is_sparse,
+    is_sparse_field,
+    takes_sparse,
+)
 from anybatch._dtypes.join import join_with_numbers
 from anybatch._dtypes.names import INT64, DType, dtype_of, number_kind
-from anybatch._errors import BatchError, DTypeError, ShapeError
+from anybatch._errors import BatchError, DTypeError, Fix, ShapeError
 from anybatch._frameworks.adapter import Adapter
 from anybatch._frameworks.lookup import owner_of
 from anybatch._frameworks.stand_in import StandIn
@@ -45,17 +52,23 @@ class Reading:
         frameworks: Those of its arrays, other than NumPy, by name.
         labels: The distinct labels of its arrays and numbers.
         masked: Whether it has masked cells.
+        sparse: Whether an array in it is sparse.
         resident: Whether an array in it is more than host memory.
     """
 
-    def __init__(self, value: Any, rounds: bool = False) -> None:
-        """Read a value, or raise `Refusal`. With `rounds`, a huge int may round to a float."""
-        self._rounds = rounds
+    def __init__(self, value: Any, rounds: bool = False, takes_sparse: bool = False) -> None:
+        """Read a value, or raise `Refusal`.
+
+        With `rounds`, a huge int may round to a float. Without `takes_sparse`, a sparse array is
+        refused.
+        """
+        self._rounds, self._takes_sparse = rounds, takes_sparse
         self.dtypes: list[DType] = []
         self.numbers: list[tuple[DType, NDArray[Any]]] = []
         self.frameworks: dict[str, Adapter] = {}
         self.labels: set[Labels] = set()
         self.masked = False
+        self.sparse = False
         self.resident = False
         self.source = self._read(value)
         if self.numbers:
@@ -67,7 +80,7 @@ class Reading:
         kind = kind_of(value)
         if kind is NUMBER:
             return self._number(value)
-        if kind not in NUMERIC:
+        if kind not in NUMERIC and not (self._takes_sparse and is_sparse(value)):
             raise Refusal(BatchError, f"has {value!r} among its numbers")
         try:
             array = self._array(value)
@@ -83,6 +96,8 @@ class Reading:
         if type(value) is np.ndarray:
             self.labels.add(BARE)
             return value
+        if self._takes_sparse and is_sparse(value):
+            return self._sparse(value)
         if owner := owner_of(value):
             self.labels.add(BARE)
             self.frameworks[owner.name] = owner
@@ -96,6 +111,17 @@ class Reading:
         self.labels.add(labels)
         self.masked |= isinstance(array, np.ma.MaskedArray)
         return array
+
+    def _sparse(self, value: Any) -> Any:
+        self.labels.add(BARE)
+        self.sparse = True
+        owner = owner_of(value)
+        if owner is None:
+            return from_scipy(value)
+        self.frameworks[owner.name] = owner
+        source = from_torch(value, owner)
+        self.resident |= source is None
+        return value if source is None else source
 
     def _number(self, number: Any) -> NDArray[Any]:
         array = np.asarray(number)
@@ -155,6 +181,7 @@ def read_one_by_one(site: Site, holders: Holders, values: list[Any]) -> Column:
         shapes=table,
         frameworks=tuple(frameworks.values()),
         nested=Nest in map(type, sources),
+        sparse=any(reading.sparse for reading in readings.values()),
         masked=tuple(index for index, reading in readings.items() if reading.masked),
         resident=any(reading.resident for reading in readings.values()),
     )
@@ -165,16 +192,21 @@ def _readings(site: Site, holders: Holders, values: list[Any]) -> dict[int, Read
     """Return each value's reading by its sample's index."""
     requested = site.rule.dtype
     rounds = requested is not None and number_kind(requested) in ("f", "c")
+    sparse = takes_sparse(site)
     readings, refusals = {}, {}
     for index, value in zip(holders.indices, values, strict=True):
         try:
-            readings[index] = Reading(value, rounds)
+            readings[index] = Reading(value, rounds, sparse)
         except Refusal as refusal:
             refusals[index] = refusal
     if refusals:
         # Chosen by class, so that the kind of error is the same in any order.
         index, first = min(refusals.items(), key=lambda pair: pair[1].kind.__name__)
-        raise errors.unreadable(first.kind, site.path, first.problem, index) from first.__cause__
+        fixes = [keep_fix(site.path, "value")]
+        if not sparse and is_sparse_field(values[holders.indices.index(index)], site.depth):
+            fixes.insert(0, Fix.rule(site.path, site.rule, "write it densely into the batch"))
+        error = errors.unreadable(first.kind, site.path, first.problem, index, fixes)
+        raise error from first.__cause__
     return readings
 
 

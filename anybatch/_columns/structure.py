@@ -25,6 +25,7 @@ from anybatch._columns.columns import (
 )
 from anybatch._columns.field import read_dense, read_field, read_lists
 from anybatch._columns.limits import Room
+from anybatch._columns.sparse import is_sparse_field, takes_sparse
 from anybatch._columns.tables import Table, rows_of
 from anybatch._columns.whole import closed_class, kept_copies, shared
 from anybatch._frameworks.lookup import owner_of
@@ -149,6 +150,9 @@ class Reader:
                     kinds[place] = kind_of_sequence(values[place], site.depth, site.matched)
                 except OverLimit as limit:
                     raise limit.error(site.path, [holders.indices[place]]) from None
+            may_be_sparse = kinds[place] in (KEPT, LIST) and takes_sparse(site)
+            if may_be_sparse and is_sparse_field(values[place], site.depth):
+                kinds[place] = ARRAY
         return kinds
 
     def _visit_with_gaps(

@@ -16,6 +16,7 @@ from anybatch._columns.arrow import (
 )
 from anybatch._columns.foreign import table_columns, to_numpy
 from anybatch._columns.interchange import imported, is_polars_text
+from anybatch._columns.sparse import is_sparse, sparse_rows
 from anybatch._errors import BatchError, ShapeError, fault, field_name
 from anybatch._frameworks.lookup import owner_of
 from anybatch._trees.containers import split
@@ -29,7 +30,7 @@ class Table(dict[Any, Any]):
 
 def read_table(data: Any) -> tuple[Table, int]:
     """Return the columns and their common length."""
-    if not isinstance(data, Mapping) and table_columns(data) is None:
+    if not _is_mapping(data) and table_columns(data) is None:
         structs = imported(data)
         if not is_arrow_struct(structs):
             raise BatchError(f"columns takes a mapping or a table, not a {type(data).__name__}")
@@ -57,29 +58,32 @@ def _read(data: Any, steps: tuple[Any, ...], lengths: dict[int, str]) -> Any:
     path = ".".join(map(str, steps))
     if len(steps) > MAX_DEPTH:
         raise TooDeep().error(path)
-    columns = split(data) if isinstance(data, Mapping) else table_columns(data)
+    columns = split(data) if _is_mapping(data) else table_columns(data)
     if columns is not None:
         return Table({key: _read(part, (*steps, key), lengths) for key, part in columns.items()})
     if isinstance(data, list | tuple):
         column: Any = list(data)
-    elif kind_of(data) is not ARRAY or getattr(data, "shape", None) == ():
+    elif not (kind_of(data) is ARRAY or is_sparse(data)) or getattr(data, "shape", None) == ():
         raise fault(BatchError, path, f"is a single {type(data).__name__}, not a column")
     else:
         try:
-            column = data if _is_owned(data) else _from_array(data)
+            column = _from_array(data)
         except Exception as error:
             raise fault(BatchError, path, f"can't be batched: {error}") from error
     lengths.setdefault(len(column) if isinstance(column, list) else column.shape[0], path)
     return column
 
 
-def _is_owned(data: Any) -> bool:
-    if owner := owner_of(data):
-        owner.on_host(data)  # refuses what is no block of memory
-    return owner is not None
+def _is_mapping(data: Any) -> bool:
+    return isinstance(data, Mapping) and not is_sparse(data)
 
 
 def _from_array(data: Any) -> Any:
+    if is_sparse(data):
+        return sparse_rows(data)
+    if owner := owner_of(data):
+        owner.on_host(data)  # refuses what is no block of memory
+        return data
     if hasattr(getattr(data, "dtype", None), "pyarrow_dtype"):
         data = sys.modules["pyarrow"].array(data)
     if is_polars_text(data):

@@ -12,6 +12,9 @@ from anybatch._dtypes.names import DType, dtype_of, in_namespace, is_extension, 
 
 _CHUNK = 1 << 13  # elements checked at a time, so that temporaries stay small
 
+# What asking a tracer for its values raises: in JAX, and in MLX.
+NO_VALUES_YET = (TypeError, ValueError)
+
 
 @lru_cache(maxsize=4096)
 def may_change(source: DType, target: DType, rounds: bool) -> bool:
@@ -55,7 +58,7 @@ def first_changed(array: NDArray[Any], dtype: DType, rounds: bool) -> tuple[Any]
 
 
 def first_changed_anywhere(array: Any, dtype: DType, rounds: bool) -> tuple[Any] | None:
-    """As `first_changed`, for a masked array or any framework's. A tracer raises `TypeError`."""
+    """As `first_changed`, for a masked array or any framework's. See `NO_VALUES_YET`."""
     if isinstance(array, np.ma.MaskedArray):
         return first_changed(np.ma.compressed(array), dtype, rounds)
     if isinstance(array, np.ndarray):

@@ -79,6 +79,8 @@ def limits(dtype: DType) -> Any:
 
 def in_namespace(xp: Any, dtype: DType) -> Any:
     """Return the dtype of this name in an array API namespace."""
+    if dtype == BOOL and not hasattr(xp, "bool"):
+        return xp.bool_  # as MLX calls it
     return dtype if xp is np else getattr(xp, dtype.name)
 
 

@@ -13,6 +13,7 @@ from anybatch._errors import BatchError
 from anybatch._fill import errors
 from anybatch._fill.shifts import checked_offsets
 from anybatch._frameworks.adapter import Adapter
+from anybatch._frameworks.devices import beside, device_of
 from anybatch._frameworks.lookup import owner_of
 from anybatch._plan.plan import FieldPlan
 
@@ -26,7 +27,7 @@ class ApiFill:
         arrays = (array for source in column.sources for array in arrays_in(source))
         resident, self.owner = next((a, owner) for a in arrays if (owner := owner_of(a)))
         self.xp = array_api_compat.array_namespace(resident)
-        self.device = array_api_compat.device(resident)
+        self.device = device_of(resident)
         filler = field.schema.filler
         self.filler = np.zeros((), self.dtype) if filler is None else filler
         self.filler_there = self.upload(self.filler)
@@ -92,7 +93,8 @@ class ApiFill:
             return self.upload(array)
         if number_kind(dtype_of(source)) == "c" and number_kind(dtype) != "c":
             source = xp.real(source)
-        return xp.astype(source, in_namespace(xp, dtype), copy=False)
+        wanted = in_namespace(xp, dtype)
+        return source if source.dtype == wanted else xp.astype(source, wanted)
 
     def _fit_axis(self, array: Any, axis: int, sample_axis: int, size: int) -> Any:
         """Grow or cut one axis of an array, which is `sample_axis` of the whole value."""
@@ -106,7 +108,7 @@ class ApiFill:
         mode = self.field.schema.rule.mode
         if mode != "constant" and length:
             origins = np.pad(np.arange(length), margins, mode).tolist()
-            return self.xp.take(array, self.xp.asarray(origins, device=self.device), axis=axis)
+            return self.xp.take(array, beside(array, origins), axis=axis)
         before, after = (
             self._blank((*array.shape[:axis], width, *array.shape[axis + 1 :])) for width in margins
         )

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from anybatch._columns.columns import Column
-from anybatch._dtypes.casts import first_changed_anywhere, safe_range
+from anybatch._columns.sparse import Sparse
+from anybatch._dtypes.casts import NO_VALUES_YET, first_changed_anywhere, safe_range
 from anybatch._dtypes.join import WIDER, as_filler
 from anybatch._dtypes.names import FLOAT64, DType, dtype_name, family
 from anybatch._errors import Fix
@@ -29,7 +30,7 @@ def check_values(column: Column, field: FieldPlan, target: Adapter) -> None:
 
 def _all_in_safe_range(column: Column, cast: Cast) -> bool:
     """Tell by one quick pass that no value changes. If that can't tell, the result is false."""
-    if column.nested or column.masked or column.resident:
+    if column.nested or column.sparse or column.masked or column.resident:
         return False
     sources = [column.sources] if isinstance(column.sources, np.ndarray) else column.sources
     if len(cast.risky) < len(column.dtypes) and not column.frameworks:
@@ -43,9 +44,10 @@ def _changed_values(column: Column, field: FieldPlan, dtype: DType, rounds: bool
     """Return, by the sample's index, a value that a cast to `dtype` would change."""
     wrong: dict[int, Any] = {}
     for region, piece in pieces(column, field.placement):
+        values = piece.entries if type(piece) is Sparse else piece
         try:
-            found = first_changed_anywhere(piece, dtype, rounds)
-        except TypeError:
+            found = first_changed_anywhere(values, dtype, rounds)
+        except NO_VALUES_YET:
             raise errors.traced(column.site.path, f"become {dtype_name(dtype)}") from None
         if found:
             wrong.setdefault(column.holders.indices[region.place], found[0])

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anybatch._columns.columns import Column
+from anybatch._columns.sparse import Sparse
 from anybatch._dtypes.casts import assign
 from anybatch._fill.pieces import pieces
 from anybatch._fill.shifts import checked_offsets
@@ -20,7 +21,7 @@ def fill_host(out: NDArray[Any], column: Column, field: FieldPlan, target: Adapt
     placement, filler = field.placement, field.schema.filler
     if placement.concat is not None:
         _concatenate(out, column, field, target)
-    elif column.nested or column.masked or not column.dtypes:
+    elif column.nested or column.sparse or column.masked or not column.dtypes:
         out[...] = _or_zero(filler, out)
         _copy_pieces(out, column, placement, filler)
     elif placement.rows is None:
@@ -45,7 +46,7 @@ def _concatenate(out: NDArray[Any], column: Column, field: FieldPlan, target: Ad
             out[filler_part] = placement.along_the_joint(shift.filler[None], shift.per_entry)
         else:
             out[filler_part] = _or_zero(field.schema.filler, out)
-    if column.nested or not column.dtypes:
+    if column.nested or column.sparse or not column.dtypes:
         _copy_pieces(out, column, placement, None)
     elif isinstance(sources, np.ndarray):
         rows = np.moveaxis(sources, 0, axis)
@@ -77,13 +78,15 @@ def _stack_with_gaps(
 def _copy_pieces(
     out: NDArray[Any], column: Column, placement: Placement, filler: NDArray[Any] | None
 ) -> None:
-    """Copy one array at a time, as lists of arrays and masked arrays need."""
+    """Copy one array at a time, as lists of arrays, sparse arrays and masked arrays need."""
     if not column.dtypes:  # there are only empty lists
         return
     homes = placement.homes()
     for region, piece in pieces(column, placement):
         there = out[homes[region.place]][region.destination]
-        if isinstance(piece, np.ma.MaskedArray):
+        if type(piece) is Sparse:
+            piece.write(there)
+        elif isinstance(piece, np.ma.MaskedArray):
             assign(there, np.asarray(piece))
             np.copyto(there, _or_zero(filler, out), where=np.ma.getmaskarray(piece))
         elif there.flags.c_contiguous:

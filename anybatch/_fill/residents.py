@@ -2,11 +2,11 @@
 
 from typing import Any
 
-import array_api_compat
-
 from anybatch._columns.columns import Column, Nest, arrays_in
+from anybatch._columns.sparse import densified
 from anybatch._fill import errors
 from anybatch._frameworks.adapter import Adapter
+from anybatch._frameworks.devices import device_of
 from anybatch._frameworks.lookup import owner_of, to_host
 from anybatch._plan.plan import FieldSchema
 
@@ -23,6 +23,7 @@ def settled(column: Column, schema: FieldSchema, target: Adapter, in_worker: boo
     def settle(source: Any) -> Any:
         if type(source) is Nest:
             return source.with_items(map(settle, source))
+        source = densified(source)
         return source if stays and _is_of(target, source) else to_host(source)
 
     sources = []
@@ -39,7 +40,7 @@ def _check_one_device(column: Column, target: Adapter) -> None:
     devices = []
     for index, value in zip(column.holders.indices, column.values, strict=True):
         for array in _leaves(value):
-            device = array_api_compat.device(array) if _is_of(target, array) else None
+            device = device_of(array) if _is_of(target, array) else None
             if device is not None:  # a tracer has none
                 devices.append((index, str(device)))
     if len({device for _, device in devices}) > 1:

@@ -15,7 +15,13 @@ from anybatch._errors import BatchError
 from anybatch._frameworks.adapter import Adapter
 from anybatch._frameworks.namespace import NamespaceAdapter, library_name
 
-_BUILT_IN = {"numpy": "NumpyAdapter", "torch": "TorchAdapter", "jax": "JaxAdapter"}
+_BUILT_IN = {
+    "numpy": "NumpyAdapter",
+    "torch": "TorchAdapter",
+    "jax": "JaxAdapter",
+    "mlx": "MlxAdapter",
+}
+_NAMESPACES = {"jax.numpy": "jax", "mlx.core": "mlx"}  # those not named as their frameworks are
 
 _introduced: dict[str, Adapter] = {}  # adapters that were passed as `to`, by name
 
@@ -32,7 +38,8 @@ def resolve(to: Any) -> Adapter:
             _owner_of_type.cache_clear()
         return to
     if isinstance(to, ModuleType):
-        name = library_name(to).removesuffix(".numpy")
+        name = library_name(to)
+        name = _NAMESPACES.get(name, name)
         if name in _BUILT_IN:
             return _load(name)
         if all(hasattr(to, function) for function in ("asarray", "stack", "full")):

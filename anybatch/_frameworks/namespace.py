@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from anybatch._dtypes.names import number_kind
 from anybatch._frameworks.adapter import Adapter
 
+_DLPACK_HOST = (1, 0)  # the type and number of the CPU as a device
+
 
 class NamespaceAdapter(Adapter):
     """Serves any array API library, through the array API fill."""
@@ -33,13 +35,23 @@ class NamespaceAdapter(Adapter):
         try:
             return np.from_dlpack(array)
         except (BufferError, RuntimeError):
-            return np.from_dlpack(array, device="cpu")
+            return np.from_dlpack(_OnTheHost(array))
 
     def dtype_for(self, dtype: np.dtype[Any]) -> np.dtype[Any] | None:
         return dtype if number_kind(dtype) and hasattr(self.xp, dtype.name) else None
 
     def emit(self, array: NDArray[Any]) -> Any:
         return self.xp.asarray(array)
+
+
+class _OnTheHost:
+    """Exports an array as host memory. NumPy's `from_dlpack` can ask for that only from 2.1."""
+
+    def __init__(self, array: Any) -> None:
+        self._array = array
+
+    def __dlpack__(self, /, **options: Any) -> Any:
+        return self._array.__dlpack__(**options | {"dl_device": _DLPACK_HOST})
 
 
 def library_name(xp: ModuleType) -> str:

@@ -6,10 +6,11 @@ import array_api_compat
 import numpy as np
 from numpy.typing import NDArray
 
-from anybatch._dtypes.casts import assign, first_changed_anywhere
+from anybatch._dtypes.casts import NO_VALUES_YET, assign, first_changed_anywhere
 from anybatch._dtypes.names import DType, canonical, dtype_of, family, in_namespace, number_kind
 from anybatch._errors import ShapeError, fault
 from anybatch._frameworks.adapter import Adapter
+from anybatch._frameworks.devices import beside
 from anybatch._frameworks.lookup import owner_of, to_host
 from anybatch._layout.record import Record, expand, placement_in
 from anybatch._plan.placement import Placement, Shift
@@ -40,7 +41,7 @@ def _unshifted(array: Any, placement: Placement, shift: Shift, dtype: DType) -> 
     xp = array_api_compat.array_namespace(array)
     real = array[placement.real_and_filler()[0]]
     offsets = placement.per_element(shift.offsets, shift.per_entry).astype(dtype, order="C")
-    own = real - xp.asarray(offsets, device=array_api_compat.device(array))
+    own = real - beside(array, offsets)
     return own if shift.sentinel is None else xp.where(real == shift.sentinel, real, own)
 
 
@@ -83,7 +84,7 @@ class _Restorer:
         try:
             if dtype is None or first_changed_anywhere(part, dtype, False):
                 return part
-        except TypeError:
+        except NO_VALUES_YET:
             pass  # a tracer's values can't be seen, and they came from this dtype
         if number_kind(dtype_of(part)) == "c" and number_kind(own) != "c":
             part = xp.real(part)

@@ -1,5 +1,6 @@
 """What kind of value something is. The constants read well in messages."""
 
+import sys
 from collections.abc import Mapping
 from enum import Enum
 from functools import lru_cache
@@ -66,10 +67,18 @@ def kind_of_type(cls: type) -> str:
         return NUMBER
     if is_record(cls):
         return RECORD
+    if is_scipy_sparse(cls):  # an object or an array, as the rule says, though some are dicts
+        return UNKNOWN
     for base, kind in ((Mapping, MAPPING), (tuple, TUPLE), (Rows, ARRAY), (list, LIST)):
         if issubclass(cls, base):
             return kind
     return ARRAY if any(hasattr(cls, name) for name in _ARRAY_PROTOCOLS) else UNKNOWN
+
+
+def is_scipy_sparse(cls: type) -> bool:
+    """Tell whether a class is one of SciPy's sparse arrays and matrices."""
+    scipy = sys.modules.get("scipy.sparse")
+    return issubclass(cls, (getattr(scipy, "sparray", ()), getattr(scipy, "spmatrix", ())))
 
 
 def kind_of(value: Any) -> str:

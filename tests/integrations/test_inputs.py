@@ -1,5 +1,6 @@
 """Arrays and tables of other libraries: read once, and never changed silently."""
 
+import array_api_strict
 import h5py
 import nibabel
 import numpy as np
@@ -162,3 +163,22 @@ def test_columns_that_cannot_be_read():
         ab.Batcher().columns(pd.DataFrame([[1, 2, 3]], columns=["b", "a", "a"]))
     with pytest.raises(ab.BatchError, match=r"'x' can't be batched.*sparse"):
         ab.Batcher().columns({"x": torch.eye(2).to_sparse()})
+
+
+def test_a_device_array_comes_to_the_host_without_the_device_option_of_from_dlpack(monkeypatch):
+    class OnADevice:
+        """Follows the array API, by which only the one who asks for the host gets its memory."""
+
+        shape, dtype, device = (2,), np.dtype("int64"), "accelerator"
+
+        def __array_namespace__(self, api_version=None):
+            return array_api_strict
+
+        def __dlpack__(self, *, dl_device=None, **options):
+            if dl_device != (1, 0):
+                raise BufferError("this memory is on a device")
+            return np.array([BIG, 2]).__dlpack__(**options)
+
+    from_dlpack = np.from_dlpack
+    monkeypatch.setattr(np, "from_dlpack", lambda array: from_dlpack(array))  # as in NumPy 2.0
+    check(ab.batch([OnADevice()], to="numpy"), [[BIG, 2]])

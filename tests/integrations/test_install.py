@@ -44,7 +44,7 @@ def install_and_use(requirement, folder, **environment):
     run(*pip, "install", "--no-compile", requirement, cwd=folder, **environment)
     assert "diagnose" in run(folder / "env/bin/anybatch", "--help", cwd=folder)
     result, adapters = run(folder / "env/bin/python", "-c", USE, cwd=folder).splitlines()
-    assert adapters == "_presets grain jax monai numpy ray torch torchio transformers"
+    assert adapters == "_presets grain jax mlx monai numpy ray torch torchio transformers"
     return result
 
 
