@@ -162,6 +162,14 @@ def test_the_refusal_of_a_tensor_offers_the_rule(pad, rule):
     assert caught.value.samples == (1,)
 
 
+def test_an_example_may_be_sparse_or_dense(make):
+    for example, value in ((make(A), B), (A, make(B))):
+        options = {"example": {"x": example}, "rules": STACK, "missing": "fill"}
+        batcher = ab.Batcher(to="numpy", **options)
+        check(batcher([{"x": value}, {}])["x"], [B, 0 * B])
+        check(batcher([{}])["x"], [0 * B])
+
+
 def test_every_target_here_and_in_a_worker(collate, to):
     sample = {"x": sparse.dok_matrix(A), "y": TORCH["torch csr"](B), "kept": sparse.dok_matrix(B)}
     made = collate([sample], rules={"x": ab.Stack(), "y": ab.Concat()})
