@@ -74,7 +74,7 @@ def is_sparse_field(value: Any, depth: int) -> bool:
     if depth == 0 or kind_of(value) is not LIST:  # a sample that is a list is a container
         return is_sparse(value)
     found = False
-    for leaf in _leaves(value, depth):
+    for leaf in _leaves(value, depth, set()):
         if is_sparse(leaf):
             found = True
         elif kind_of(leaf) not in NUMERIC:
@@ -120,9 +120,11 @@ def sparse_rows(column: Any) -> list[Any]:
     return [rows[row] for row in range(column.shape[0])]
 
 
-def _leaves(value: Any, depth: int) -> Iterator[Any]:
-    if kind_of(value) in (LIST, TUPLE) and depth < MAX_DEPTH:
-        for item in value:
-            yield from _leaves(item, depth + 1)
-    else:
+def _leaves(value: Any, depth: int, done: set[int]) -> Iterator[Any]:
+    """Yield what is in nested lists. `done` has the ids of those that need no second look."""
+    if kind_of(value) not in (LIST, TUPLE) or depth >= MAX_DEPTH:
         yield value
+    elif id(value) not in done:
+        for item in value:
+            yield from _leaves(item, depth + 1, done)
+        done.add(id(value))
