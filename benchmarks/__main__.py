@@ -38,6 +38,8 @@ def main(arguments: list[str]) -> None:
         start = time.perf_counter()
         batcher(data)
         print(time.perf_counter() - start)
+    elif arguments == ["graphs"]:
+        _graph_table()
     elif arguments:
         chosen = [w for w in MAIN + NEARBY if any(w.name.startswith(name) for name in arguments)]
         _speed_table([measure(workload) for workload in chosen])
@@ -56,6 +58,13 @@ def _everything() -> None:
     _speed_table([measure(workload) for workload in NEARBY])
     _table(["Workload", "First call", "Warm call", "Without the kernel"], _cold_and_plain(results))
     _table(["What", "Measured", "Target"], [*scaling.report(), *_adapters(), *padding.report()])
+    _graph_table()
+
+
+def _graph_table() -> None:
+    from benchmarks import graphs
+
+    _table(["What", "Measured", "Target"], graphs.report())
 
 
 def _speed_table(results: list[Result]) -> None:
