@@ -17,6 +17,7 @@ COUNT = 20_000
 BUDGET = 8192
 SIZE = 1024
 ROUNDS = 5
+STATE_SECONDS = 0.002
 # Open rows in Grain's packers. The fastest packer and setting is the one compared.
 GRAIN_BINS = (32, 1000)
 
@@ -25,7 +26,14 @@ Row = dict[str, NDArray[Any]]
 
 def report() -> list[tuple[str, str, str]]:
     """Return what was measured, the figure and its target."""
-    return [_sampler_fill(), _planning_time(), _sum_fill(), _sum_planning_time(), *_packing()]
+    return [
+        _sampler_fill(),
+        _planning_time(),
+        _sum_fill(),
+        _sum_planning_time(),
+        *_packing(),
+        *_resumable_packing(),
+    ]
 
 
 def _lengths(count: int) -> NDArray[np.int64]:
@@ -82,8 +90,7 @@ def _checked_batch_fill(batches: list[list[int]], lengths: NDArray[np.int64]) ->
 
 def _packing() -> list[tuple[str, str, str]]:
     lengths = _lengths(COUNT)
-    tokens = np.split(np.arange(1, lengths.sum() + 1), lengths.cumsum()[:-1])
-    samples = [{"input_ids": ids, "labels": -ids} for ids in tokens]
+    samples = _samples(lengths)
     packers: dict[str, Callable[[], Iterable[Row]]] = {"pack": lambda: pack(samples, SIZE)}
     for kind in "FirstFit", "BestFit":
         for bins in GRAIN_BINS:
@@ -102,6 +109,55 @@ def _packing() -> list[tuple[str, str, str]]:
             "at least 3x",
         ),
     ]
+
+
+def _resumable_packing() -> list[tuple[str, str, str]]:
+    lengths = _lengths(COUNT)
+    samples = _samples(lengths)
+    sources: dict[str, Callable[[], Iterable[Row]]] = {
+        "a list": lambda: samples,
+        f"a source whose state takes {STATE_SECONDS * 1e3:.0f} ms": lambda: _CostlyState(samples),
+    }
+    lines = []
+    for name, source in sources.items():
+        plain, resumable = (partial(_pack, source, option) for option in (False, True))
+        assert _checked_row_fill(list(resumable()), lengths) >= 0.99
+        ratio = statistics.median(_seconds(resumable) / _seconds(plain) for _ in range(3 * ROUNDS))
+        what = f"pack: time with resumable=True against without, {name}"
+        lines.append((what, f"{ratio:.2f}x", "at most 1.10x"))
+    return lines
+
+
+def _pack(source: Callable[[], Iterable[Row]], resumable: bool) -> Iterable[Row]:
+    return pack(source(), SIZE, resumable=resumable)
+
+
+class _CostlyState:
+    """An iterator whose state takes as long as packing a hundred of its samples."""
+
+    def __init__(self, samples: list[Row]) -> None:
+        self._samples, self._position = samples, 0
+
+    def __iter__(self) -> "_CostlyState":
+        return self
+
+    def __next__(self) -> Row:
+        if self._position == len(self._samples):
+            raise StopIteration
+        self._position += 1
+        return self._samples[self._position - 1]
+
+    def get_state(self) -> int:
+        time.sleep(STATE_SECONDS)
+        return self._position
+
+    def set_state(self, state: int) -> None:
+        self._position = state
+
+
+def _samples(lengths: NDArray[np.int64]) -> list[Row]:
+    tokens = np.split(np.arange(1, lengths.sum() + 1), lengths.cumsum()[:-1])
+    return [{"input_ids": ids, "labels": -ids} for ids in tokens]
 
 
 def _grain_packer(samples: list[Row], kind: str, bins: int) -> Callable[[], Iterable[Row]]:
