@@ -55,6 +55,7 @@ nav:
   - Around the batch:
       - sampling.md
       - trainers.md
+      - prefetch.md
       - diagnose.md
   - Reference:
       - troubleshooting.md
