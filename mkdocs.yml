@@ -41,6 +41,7 @@ nav:
   - Tour: index.md
   - Batching:
       - rules.md
+      - structure.md
       - recipes.md
       - dtypes.md
       - inputs.md
