@@ -37,7 +37,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             report = diagnose(_dataset(given.dataset), limit=given.limit)
         except BatchError as error:
             parser.error(str(error))
-        print(json.dumps(as_json(report)) if given.json else report, file=stdout)
+        text = json.dumps(as_json(report)) if given.json else str(report)
+        print(text, file=stdout)
     return 1 if report.problems else 0
 
 
@@ -56,7 +57,8 @@ def _own_stdout() -> TextIO:
 def _parser() -> _Parser:
     parser = _Parser(prog="anybatch", description="Turn samples into batches.")
     summary = "find the odd samples of a dataset, and the options that batch it"
-    command = parser.add_subparsers(dest="command", required=True).add_parser(
+    commands = parser.add_subparsers(dest="command", required=True)
+    command = commands.add_parser(
         "diagnose",
         help=summary,
         description=f"{summary.capitalize()}.",
@@ -73,6 +75,7 @@ def _parser() -> _Parser:
 
 
 def _dataset(name: str) -> Any:
+    """Import the dataset that `package.module:dataset` names, or make it."""
     module, _, attribute = name.partition(":")
     if not (module and attribute):
         raise BatchError(f"name the dataset as package.module:dataset, not as {name!r}")
@@ -80,8 +83,8 @@ def _dataset(name: str) -> Any:
     try:
         found: Any = reduce(getattr, attribute.split("."), import_module(module))
         # A dataset may be callable too, so only functions and classes are called.
-        makes = inspect.isroutine(found) or isinstance(found, type | partial)
-        return found() if makes else found
+        is_factory = inspect.isroutine(found) or isinstance(found, type | partial)
+        return found() if is_factory else found
     except (Exception, SystemExit) as error:  # a training script may exit when imported
         raise BatchError(f"can't load {name}: {type(error).__name__}: {error}") from error
 

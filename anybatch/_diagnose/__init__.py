@@ -1,17 +1,20 @@
 """Finding the samples that won't batch, and the options that make them.
 
-One pass loads each sample (`loading`), reduces it to a light sketch (`sketch`) and counts that,
-field by field (`census`). Then the real planner runs on each field's few witnesses (`trial`), and
-its errors become the problems (`findings`) and the options (`options`) of the `report`.
+One pass loads each sample (`loading`), reduces it to a sketch without its data (`sketch`) and
+counts that, field by field (`census`). A field's values fall into a few variants (`variant`), each
+with light stand-ins. The real stages then run on those (`trial`), and their errors become the
+`problems` and the `options` of the `report`.
 """
 
 from typing import Any
 
 from anybatch._diagnose.census import Census
-from anybatch._diagnose.findings import examine
+from anybatch._diagnose.fields import listed_fields, summary
 from anybatch._diagnose.loading import load
 from anybatch._diagnose.options import choose_options
+from anybatch._diagnose.problems import find_problems
 from anybatch._diagnose.report import Report, make_report
+from anybatch._diagnose.trial import own_targets
 from anybatch._options.arguments import whole_number
 
 __all__ = ["Report", "diagnose"]
@@ -34,7 +37,11 @@ def diagnose(dataset: Any, *, limit: int | None = None) -> Report:
         BatchError: `dataset` is not a dataset, its `__len__` fails, or `limit` is not a positive
             integer. A sample that raises is a problem in the report.
     """
+    if limit is not None:
+        limit = whole_number("limit", limit, 1)
     census = Census()
-    for index, sample in load(dataset, None if limit is None else whole_number("limit", limit, 1)):
+    for index, sample in load(dataset, limit):
         census.add(index, sample)
-    return make_report(census.count, *examine(census), choose_options(census))
+    fields = {field.path: summary(field) for field in listed_fields(census.root)}
+    problems = list(find_problems(census, own_targets(census)))
+    return make_report(census.count, fields, problems, choose_options(census))

@@ -1,172 +1,231 @@
-"""Counting what each field holds, in bounded memory."""
+"""Counting what each field holds over a dataset, in bounded memory."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
-from anybatch._diagnose.loading import FAILURES, Failure
-from anybatch._diagnose.sketch import NO_VALUE, Sketch, Sort, sketch
+from anybatch._diagnose.axis import Axis
+from anybatch._diagnose.loading import LOADING_ERRORS, Failure
+from anybatch._diagnose.samples import Samples, commonest, union
+from anybatch._diagnose.sketch import ABSENT_SKETCH, Sketch, sketch
+from anybatch._diagnose.variant import Variant, commonest_first
 from anybatch._frameworks.adapter import Adapter
 from anybatch._trees.kept import copied
 from anybatch._trees.kinds import CONTAINERS, EMPTY, LIST, MAPPING, RECORD
 from anybatch._trees.paths import TOO_DEEP, TooDeep
 
-_MOST_INDICES = 100  # of one group of samples
-_MOST_GROUPS = 64  # of one field's sorts, and of failures
-_MOST_SIZES = 1000  # of one axis
+T = TypeVar("T")
+
+_MOST_VARIANTS = 64  # of one field
+_MOST_FAILURES = 64  # that are told apart
 _MOST_EXTRA_KEYS = 64  # of a container, beyond those of its widest value
 _MOST_FIELDS = 10_000
 
 
-@dataclass(slots=True)
-class Group:
-    """Some samples: how many, and the indices of the first."""
+class VariantCensus:
+    """A field's values of one variant.
 
-    count: int = 0
-    indices: list[int] = field(default_factory=list)
-
-    def add(self, index: int) -> None:
-        self.count += 1
-        if self.count <= _MOST_INDICES:
-            self.indices.append(index)
-
-
-def union(groups: Iterable[Group]) -> Group:
-    """Join groups that share no sample."""
-    groups = list(groups)
-    indices = sorted(index for group in groups for index in group.indices)
-    return Group(sum(group.count for group in groups), indices[:_MOST_INDICES])
-
-
-class Axis:
-    """The sizes seen on one axis.
-
-    Beyond a bound, `sizes` is `None`. Keeping only the first would make the order matter.
+    Attributes:
+        element_count: The number of their elements, all together.
+        stand_ins: One for the first value, and for each axis one that differs from it there.
     """
 
-    def __init__(self, size: int) -> None:
-        self.least = self.most = size
-        self.sizes: dict[int, Group] | None = defaultdict(Group)
-
-    def add(self, index: int, size: int) -> None:
-        self.least, self.most = min(self.least, size), max(self.most, size)
-        if self.sizes is not None:
-            self.sizes[size].add(index)
-            if len(self.sizes) > _MOST_SIZES:
-                self.sizes = None
-
-
-class Values:
-    """A field's values of one sort, with witnesses: the first, and one to differ on each axis."""
-
     def __init__(self, first: Sketch) -> None:
-        self.samples = Group()
-        self.elements = 0
-        self.witnesses = [copied(first.stand_in, 0)]  # the dataset may reuse its lists
-        self._steady = dict(enumerate(first.shape))
+        self.samples = Samples()
+        self.element_count = 0
+        self.stand_ins = [copied(first.stand_in, 0)]  # the dataset may reuse its lists
+        self._fixed_sizes = dict(enumerate(first.shape))  # by axis, where none has differed yet
 
     def add(self, index: int, value: Sketch) -> None:
         self.samples.add(index)
-        self.elements += value.size
-        steady = {axis: size for axis, size in self._steady.items() if value.shape[axis] == size}
-        if len(steady) < len(self._steady):
-            self._steady = steady
-            self.witnesses.append(copied(value.stand_in, 0))
+        self.element_count += value.element_count
+        differing = [axis for axis, size in self._fixed_sizes.items() if value.shape[axis] != size]
+        if differing:
+            self.stand_ins.append(copied(value.stand_in, 0))
+        for axis in differing:
+            del self._fixed_sizes[axis]
 
 
 @dataclass(slots=True)
-class Contents:
-    """The fields in one class of container."""
+class ContainerCensus:
+    """A field's containers of one kind or class.
 
-    samples: Group = field(default_factory=Group)
-    children: dict[Hashable, "Tally"] = field(default_factory=dict)
-    widest: int = 0
+    Attributes:
+        children: The fields in them, by key.
+        most_keys: The number of keys in the widest of them.
+    """
+
+    samples: Samples = field(default_factory=Samples)
+    children: dict[Hashable, "FieldCensus"] = field(default_factory=dict)
+    most_keys: int = 0
 
 
-class Tally:
-    """All that is known of one field."""
+class FieldCensus:
+    """All that is known of one field.
+
+    Attributes:
+        axes_by_rank: The sizes of its values. Empty lists are left out, as they show no rank.
+        too_many: `"keys"` or `"kinds of value"` if there were too many of those to follow.
+        not_followed: The samples in which that happened.
+    """
 
     def __init__(self, path: str, is_root: bool = False) -> None:
         self.path, self.is_root = path, is_root
-        self.sorts: dict[Sort, Values] = {}
-        self.axes: dict[int, list[Axis]] = {}  # by rank
-        self.contents: dict[Hashable, Contents] = defaultdict(Contents)  # by class of container
-        self.too_many: str | None = None  # what outgrew its bound, so that it is not all known
-        self.overflow = Group()  # the samples in which that happened
+        self.variants: dict[Variant, VariantCensus] = {}
+        self.axes_by_rank: dict[int, list[Axis]] = {}
+        self.containers: dict[Hashable, ContainerCensus] = defaultdict(ContainerCensus)
+        self.too_many: str | None = None
+        self.not_followed = Samples()
 
     @property
-    def children(self) -> list["Tally"]:
-        """The fields in its commonest container. `[[], []]` alone is no container."""
-        if not (self.contents and any(sort.kind in CONTAINERS for sort in self.sorts)):
-            return []
-        return list(max(self.contents.values(), key=lambda c: c.samples.count).children.values())
+    def children(self) -> dict[Hashable, "FieldCensus"]:
+        """The fields in its commonest container, by key."""
+        # Lists such as `[[], []]` are containers only beside others that are.
+        if not (self.containers and self.has_kind(*CONTAINERS)):
+            return {}
+        return max(self.containers.values(), key=lambda one: one.samples.count).children
 
-    def give_up(self, index: int, what: str) -> None:
-        self.too_many = what
-        self.overflow.add(index)
-        self.contents.clear()
+    def all_fields(self) -> Iterator["FieldCensus"]:
+        """Yield this field and all below it."""
+        yield self
+        for child in self.children.values():
+            yield from child.all_fields()
+
+    def of_kind(self, *kinds: str) -> list[Variant]:
+        """Return its variants that are of these kinds."""
+        return [variant for variant in self.variants if variant.kind in kinds]
+
+    def has_kind(self, *kinds: str) -> bool:
+        return bool(self.of_kind(*kinds))
+
+    def samples_of(self, variants: Iterable[Variant]) -> Samples:
+        return union(self.variants[variant].samples for variant in variants)
+
+    def samples_by(
+        self, key: Callable[[Variant], T | None], variants: Iterable[Variant]
+    ) -> dict[T, Samples]:
+        """Group the samples of some variants by a key, leaving out those whose key is `None`."""
+        groups = defaultdict(list)
+        for variant in variants:
+            if (label := key(variant)) is not None:
+                groups[label].append(variant)
+        return {label: self.samples_of(members) for label, members in groups.items()}
+
+    def commonest_first(self, variants: Iterable[Variant]) -> list[Variant]:
+        return commonest_first({one: self.variants[one].samples.count for one in variants})
+
+    def axes(self) -> list[Axis]:
+        """Return the axes of the commonest rank. An empty list has size 0 on the first."""
+        by_rank = self.samples_by(lambda variant: variant.rank, self.variants)
+        by_rank = {rank: samples for rank, samples in by_rank.items() if rank in self.axes_by_rank}
+        if not by_rank:
+            return []
+        axes = list(self.axes_by_rank[commonest(by_rank)])
+        empty = self.samples_of(self.of_kind(EMPTY))
+        if axes and empty.count:
+            axes[0] = axes[0].with_empty(empty)
+        return axes
+
+    def add_sizes(self, index: int, value: Sketch) -> None:
+        rank = value.variant.rank
+        if rank is None or value.variant.kind is EMPTY:
+            return
+        if rank not in self.axes_by_rank:
+            self.axes_by_rank[rank] = list(map(Axis, value.shape))
+        for axis, size in zip(self.axes_by_rank[rank], value.shape, strict=True):
+            axis.add(index, size)
+
+    def stop_following(self, index: int, too_many: str) -> None:
+        self.too_many = too_many
+        self.not_followed.add(index)
+        self.containers.clear()
+
+
+class FailureCensus(NamedTuple):
+    """The samples that failed in one way."""
+
+    first_message: str
+    samples: Samples
 
 
 class Census:
-    """All that is known of a dataset."""
+    """All that is known of a dataset.
+
+    Attributes:
+        count: The number of samples that were read.
+        root: The field that is the whole sample.
+        none_samples: The samples that are `None`.
+        failures: The samples that could not be had, by what went wrong.
+        frameworks: Those of the samples' arrays other than NumPy, by name.
+    """
 
     def __init__(self) -> None:
         self.count = 0
-        self.root = Tally("", is_root=True)
-        self.nones = Group()
-        self.failures: dict[str, tuple[str, Group]] = {}  # each with its first message
+        self.root = FieldCensus("", is_root=True)
+        self.none_samples = Samples()
+        self.failures: dict[str, FailureCensus] = {}
         self.frameworks: dict[str, Adapter] = {}
-        self._room = _MOST_FIELDS
+        self._fields_left = _MOST_FIELDS
 
     def add(self, index: int, sample: Any) -> None:
+        """Count one sample, or the `Failure` that stands for it."""
         self.count += 1
         if sample is None:
-            self.nones.add(index)
-        elif isinstance(found := _sketch_or_failure(sample), Failure):
-            fits = found.what in self.failures or len(self.failures) < _MOST_GROUPS
-            what = found.what if fits else "raises another error on loading"
-            self.failures.setdefault(what, (found.message, Group()))[1].add(index)
-        else:
-            self._add(self.root, index, found)
-
-    def _add(self, tally: Tally, index: int, value: Sketch) -> None:
-        sort = value.sort
-        if sort.framework:
-            self.frameworks[sort.framework.name] = sort.framework
-        if (values := tally.sorts.get(sort)) is None:
-            if len(tally.sorts) >= _MOST_GROUPS and value is not NO_VALUE:
-                if not tally.too_many:
-                    tally.give_up(index, "kinds of value")
-                return
-            values = tally.sorts[sort] = Values(value)
-        values.add(index, value)
-        if sort.rank is not None and sort.kind is not EMPTY:
-            if sort.rank not in tally.axes:
-                tally.axes[sort.rank] = list(map(Axis, value.shape))
-            for axis, size in zip(tally.axes[sort.rank], value.shape, strict=True):
-                axis.add(index, size)
-        if (sort.kind in CONTAINERS or value.children) and not tally.too_many:
-            self._add_children(tally, index, value)
-
-    def _add_children(self, tally: Tally, index: int, value: Sketch) -> None:
-        kind = LIST if value.sort.kind is EMPTY else value.sort.kind
-        contents = tally.contents[value.sort.traits if kind is RECORD else kind]
-        children, keyed = contents.children, kind in (MAPPING, RECORD)
-        new = [key for key in value.children if key not in children]
-        contents.widest = max(contents.widest, len(value.children))
-        if len(new) > min(self._room, contents.widest + _MOST_EXTRA_KEYS - len(children)):
-            tally.give_up(index, "keys")
+            self.none_samples.add(index)
             return
-        self._room -= len(new)
-        for key in new:
-            children[key] = Tally(str(key) if tally.is_root else f"{tally.path}.{key}")
-            if keyed and contents.samples.count:  # the earlier samples lack it
-                absent = children[key].sorts[NO_VALUE.sort] = Values(NO_VALUE)
-                absent.samples = union([contents.samples])
-        contents.samples.add(index)
-        for key in children if keyed else value.children:
-            self._add(children[key], index, value.children.get(key, NO_VALUE))
+        found = _sketch_or_failure(sample)
+        if isinstance(found, Failure):
+            self._add_failure(index, found)
+        else:
+            self._add_value(self.root, index, found)
+
+    def _add_failure(self, index: int, failure: Failure) -> None:
+        description = failure.description
+        if description not in self.failures and len(self.failures) >= _MOST_FAILURES:
+            description = "raises another error on loading"
+        if description not in self.failures:
+            self.failures[description] = FailureCensus(failure.message, Samples())
+        self.failures[description].samples.add(index)
+
+    def _add_value(self, field: FieldCensus, index: int, value: Sketch) -> None:
+        variant = value.variant
+        if variant.framework:
+            self.frameworks[variant.framework.name] = variant.framework
+        if variant not in field.variants:
+            if len(field.variants) >= _MOST_VARIANTS and value is not ABSENT_SKETCH:
+                if not field.too_many:
+                    field.stop_following(index, "kinds of value")
+                return
+            field.variants[variant] = VariantCensus(value)
+        field.variants[variant].add(index, value)
+        field.add_sizes(index, value)
+        if (variant.kind in CONTAINERS or value.children) and not field.too_many:
+            self._add_children(field, index, value)
+
+    def _add_children(self, field: FieldCensus, index: int, value: Sketch) -> None:
+        kind = LIST if value.variant.kind is EMPTY else value.variant.kind
+        container = field.containers[value.variant.record or kind]
+        children = container.children
+        container.most_keys = max(container.most_keys, len(value.children))
+        keys_left = container.most_keys + _MOST_EXTRA_KEYS - len(children)
+        new_keys = [key for key in value.children if key not in children]
+        if len(new_keys) > min(self._fields_left, keys_left):
+            field.stop_following(index, "keys")
+            return
+
+        # A key that a sample lacks is absent. A list that ends early is only shorter.
+        has_named_keys = kind in (MAPPING, RECORD)
+        self._fields_left -= len(new_keys)
+        for key in new_keys:
+            children[key] = FieldCensus(str(key) if field.is_root else f"{field.path}.{key}")
+            if has_named_keys and container.samples.count:
+                absent_so_far = VariantCensus(ABSENT_SKETCH)
+                absent_so_far.samples = union([container.samples])
+                children[key].variants[ABSENT_SKETCH.variant] = absent_so_far
+        container.samples.add(index)
+        for key in children if has_named_keys else value.children:
+            self._add_value(children[key], index, value.children.get(key, ABSENT_SKETCH))
 
 
 def _sketch_or_failure(sample: Any) -> Sketch | Failure:
@@ -176,5 +235,5 @@ def _sketch_or_failure(sample: Any) -> Sketch | Failure:
         return sketch(sample)
     except TooDeep:
         return Failure(TOO_DEEP)
-    except FAILURES as error:  # a lazy mapping loads when it is read
+    except LOADING_ERRORS as error:  # a lazy mapping loads when it is read
         return Failure.of(error)

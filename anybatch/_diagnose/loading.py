@@ -11,13 +11,16 @@ from anybatch._columns.libraries import is_instance
 from anybatch._errors import BatchError, shorten
 
 _MOST_FAILURES_IN_A_ROW = 100  # a broken iterator may raise for ever
-FAILURES = (Exception, SystemExit)  # a sample may call sys.exit()
+LOADING_ERRORS = (Exception, SystemExit)  # a sample may call sys.exit()
 
 
 class Failure(NamedTuple):
-    """Stands for a sample that could not be had. It holds text, as a traceback holds data."""
+    """Stands for a sample that could not be had.
 
-    what: str
+    It holds only text, since an error's traceback would keep the sample's data alive.
+    """
+
+    description: str
     message: str = ""
 
     @classmethod
@@ -31,13 +34,12 @@ def load(dataset: Any, limit: int | None) -> Iterable[tuple[int, Any]]:
     name = type(dataset).__name__
     if isinstance(dataset, Mapping) or table_columns(dataset) is not None:
         raise BatchError(f"a dataset must give samples, not keys as a {name} does: pass its rows")
-    indexable = hasattr(type(dataset), "__getitem__")
-    if isinstance(dataset, str | bytes) or not (indexable or isinstance(dataset, Iterable)):
+    has_getitem = hasattr(type(dataset), "__getitem__")
+    if isinstance(dataset, str | bytes) or not (has_getitem or isinstance(dataset, Iterable)):
         raise BatchError(f"a dataset must be indexable or iterable, which {name} is not")
     # torch's IterableDataset inherits a __getitem__ that only raises.
-    streams = is_instance(dataset, "torch.utils.data", "IterableDataset")
-    indexable = indexable and not streams
-    length = _length(dataset, needed=indexable)
+    indexable = has_getitem and not is_instance(dataset, "torch.utils.data", "IterableDataset")
+    length = _length(dataset, indexable)
     if indexable and length is not None:
         samples = _by_index(dataset, length)
     elif isinstance(dataset, Iterable):
@@ -48,12 +50,13 @@ def load(dataset: Any, limit: int | None) -> Iterable[tuple[int, Any]]:
     return enumerate(_with_progress(islice(samples, limit), total))
 
 
-def _length(dataset: Any, needed: bool) -> int | None:
+def _length(dataset: Any, indexable: bool) -> int | None:
+    """Return the length of a dataset, or `None` if it has none."""
     try:
         return len(dataset)
-    except FAILURES as error:
-        # A stream may refuse in any way.
-        if not needed or isinstance(error, TypeError | NotImplementedError):
+    except LOADING_ERRORS as error:
+        has_no_length = isinstance(error, TypeError | NotImplementedError)
+        if has_no_length or not indexable:  # a stream may refuse in any way
             return None
         raise BatchError(f"len(dataset) raises {type(error).__name__}: {error}") from error
 
@@ -62,7 +65,7 @@ def _by_index(dataset: Any, length: int) -> Iterator[Any]:
     for index in range(length):
         try:
             yield dataset[index]
-        except FAILURES as error:
+        except LOADING_ERRORS as error:
             yield Failure.of(error)
 
 
@@ -79,11 +82,12 @@ def _by_iteration(dataset: Any) -> Iterator[Any]:
     failures: list[Failure] = []
     while len(failures) < _MOST_FAILURES_IN_A_ROW:
         try:
-            iterator = iter(dataset) if iterator is None else iterator
+            if iterator is None:
+                iterator = iter(dataset)
             sample = next(iterator)
         except StopIteration:
             break
-        except FAILURES as error:
+        except LOADING_ERRORS as error:
             failures.append(Failure.of(error))
             if iterator is None:
                 break
@@ -94,7 +98,7 @@ def _by_iteration(dataset: Any) -> Iterator[Any]:
     if failures:
         *earlier, last = failures
         yield from earlier
-        yield last._replace(what=f"{last.what}, and nothing after it was read")
+        yield last._replace(description=f"{last.description}, and nothing after it was read")
 
 
 def _with_progress(samples: Iterable[Any], total: int | None) -> Iterable[Any]:

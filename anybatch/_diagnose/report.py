@@ -1,16 +1,17 @@
-"""What `diagnose` returns, and how it reads."""
+"""What `diagnose` returns, and how it reads. Stored reports name this module."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from anybatch._errors import as_code, field_name, shorten
+from anybatch._diagnose.code import batcher_code
+from anybatch._errors import field_name, shorten
 
 # The text stays short however large the dataset.
 _MOST_FIELDS = 25
 _MOST_PROBLEMS = 15
 _MOST_INDICES = 8
-_MOST_LABELS = 3
+_MOST_NAMES = 3
 
 
 @dataclass(frozen=True)
@@ -51,11 +52,15 @@ class Problem:
     samples: tuple[int, ...]
 
     def __str__(self) -> str:
+        text = f"{field_name(self.path)} {self.description}"
         shown = self.samples[:_MOST_INDICES]
-        where = f"sample{'s' * (self.count > 1)} {', '.join(map(str, shown))}"
+        if not shown:
+            return text
+        noun = "sample" if self.count == 1 else "samples"
+        indices = ", ".join(map(str, shown))
         if self.count > len(shown):
-            where += f" and {self.count - len(shown):,} more"
-        return f"{field_name(self.path)} {self.description}" + (f" ({where})" if shown else "")
+            indices += f" and {self.count - len(shown):,} more"
+        return f"{text} ({noun} {indices})"
 
 
 class Report:
@@ -79,11 +84,13 @@ class Report:
 
     def __repr__(self) -> str:
         head = f"{_counted(self._count, 'sample')}, {_counted(len(self.problems), 'problem')}"
-        problems = [f"- {problem}" for problem in self.problems[:_MOST_PROBLEMS]]
-        if len(self.problems) > _MOST_PROBLEMS:
-            problems.append(f"and {len(self.problems) - _MOST_PROBLEMS:,} more, in .problems")
-        parts = [[head], _table(self), problems, _code(self.options)]
-        return "\n\n".join("\n".join(lines) for lines in parts if lines)
+        paragraphs = [
+            [head],
+            _table_lines(self),
+            _problem_lines(self.problems, "problems"),
+            batcher_code(self.options),
+        ]
+        return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
 
 
 def make_report(
@@ -91,7 +98,10 @@ def make_report(
 ) -> Report:
     """Build a report. A constructor would be public, and so fixed for good."""
     report = Report()
-    report._count, report.fields, report.problems, report.options = count, fields, problems, options
+    report._count = count
+    report.fields = fields
+    report.problems = problems
+    report.options = options
     return report
 
 
@@ -108,57 +118,58 @@ def as_json(report: Report) -> dict[str, Any]:
     }
 
 
-def _table(report: Report) -> list[str]:
+def _problem_lines(problems: Sequence[Problem], attribute: str) -> list[str]:
+    lines = [f"- {problem}" for problem in problems[:_MOST_PROBLEMS]]
+    if len(problems) > _MOST_PROBLEMS:
+        lines.append(f"and {len(problems) - _MOST_PROBLEMS:,} more, in .{attribute}")
+    return lines
+
+
+def _table_lines(report: Report) -> list[str]:
+    """Return the table of fields. If there are many, those with problems or ragged sizes stay."""
     fields = report.fields
-    troubled = {problem.path for problem in report.problems}
-    # A container says nothing that its fields' paths don't.
-    parents = {path.rpartition(".")[0] for path in fields if path}
-    paths = [path for path in fields if path not in parents or len(fields[path].kinds) > 1]
-    shown = set(
-        sorted(paths, key=lambda path: (path not in troubled, not fields[path].ragged))[
-            :_MOST_FIELDS
-        ]
-    )
+    # A container says nothing that its fields' paths don't, unless it is of several kinds.
+    containers = {path.rpartition(".")[0] for path in fields if path}
+    paths = [path for path in fields if path not in containers or len(fields[path].kinds) > 1]
+    if not paths:
+        return []
+    with_problems = {problem.path for problem in report.problems}
+    by_interest = sorted(paths, key=lambda p: (p not in with_problems, not fields[p].ragged))
+    shown = set(by_interest[:_MOST_FIELDS])
+
     rows = [("field", "kind", "dtype", "shape", "padding")]
     rows += [_row(path, fields[path]) for path in paths if path in shown]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     if len(paths) > len(shown):
         lines.append(f"and {len(paths) - len(shown):,} more, in .fields")
-    return lines if paths else []
+    return lines
 
 
 def _row(path: str, field: Field) -> tuple[str, str, str, str, str]:
-    shape = ""
-    if field.min_shape is not None and field.max_shape is not None:
-        pairs = zip(field.min_shape, field.max_shape, strict=True)
-        shape = f"({', '.join(str(a) if a == b else f'{a}..{b}' for a, b in pairs)})"
-    return (
-        shorten(path) or "(sample)",
-        _labels(field.kinds),
-        _labels(field.dtypes),
-        shape + " ragged" * field.ragged,
-        f"{field.padding:.1%}" if field.padding else "",
-    )
+    name = shorten(path) or "(sample)"
+    shape = _shape(field)
+    if field.ragged:
+        shape += " ragged"
+    padding = f"{field.padding:.1%}" if field.padding else ""
+    return name, _first_few(field.kinds), _first_few(field.dtypes), shape, padding
 
 
-def _labels(labels: Iterable[str]) -> str:
-    names = list(labels)
-    return shorten(", ".join(names[:_MOST_LABELS] + ["..."] * (len(names) > _MOST_LABELS)))
+def _shape(field: Field) -> str:
+    """Write the range of a field's shapes, as in `(3..4, 32)`."""
+    if field.min_shape is None or field.max_shape is None:
+        return ""
+    ranges = zip(field.min_shape, field.max_shape, strict=True)
+    sizes = [str(least) if least == most else f"{least}..{most}" for least, most in ranges]
+    return f"({', '.join(sizes)})"
 
 
-def _code(options: Mapping[str, Any]) -> list[str]:
-    rules = {type(rule).__name__ for rule in options.get("rules", {}).values()}
-    arguments = []
-    for name, value in options.items():
-        if isinstance(value, dict) and len(value) > 1:
-            entries = [f"        {as_code(path)}: {as_code(one)}," for path, one in value.items()]
-            arguments += [f"    {name}={{", *entries, "    },"]
-        else:
-            arguments.append(f"    {name}={as_code(value)},")
-    call = ["collate = Batcher(", *arguments, ")"] if options else ["collate = Batcher()"]
-    return [f"from anybatch import {', '.join(['Batcher', *sorted(rules)])}", *call]
+def _first_few(names: Iterable[str]) -> str:
+    shown = list(names)
+    if len(shown) > _MOST_NAMES:
+        shown = [*shown[:_MOST_NAMES], "..."]
+    return shorten(", ".join(shown))
 
 
 def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -1,34 +1,55 @@
-"""Running the real planner on one field's witnesses, short of allocating a batch."""
+"""Trying whether a field's values batch: the real stages run on stand-ins, but allocate nothing."""
 
 import sys
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations
 from typing import Any, NamedTuple
 
 from anybatch._columns import read
-from anybatch._diagnose.census import Census, Tally
-from anybatch._diagnose.sketch import Sort
+from anybatch._diagnose.census import Census, FieldCensus
+from anybatch._diagnose.variant import Variant
 from anybatch._errors import BatchError, StructureError
 from anybatch._fill.checks import check_values
 from anybatch._frameworks.adapter import Adapter
 from anybatch._frameworks.lookup import resolve
 from anybatch._options.options import Options
-from anybatch._options.rules import Pad
+from anybatch._options.rules import ArrayRule, Pad
 from anybatch._plan import Planner
 from anybatch._trees.kinds import ABSENT, EMPTY, LIST, TUPLE
 
-_KEY = "field"
-Witness = tuple[Sort, Any]
+_KEY = "field"  # under which any field but the whole sample is tried
 
 
-class Objection(NamedTuple):
-    """An error of the planner that padding doesn't settle."""
+class Conflict(NamedTuple):
+    """Why a field's values don't batch, with padding or without.
 
-    text: str
-    blamed: set[Sort]
-    missing: bool  # it is the absence of the field that the planner objects to
-    lengths: bool  # it is the lengths of lists or tuples
+    Attributes:
+        description: The error's words for it.
+        blamed: The variants at fault.
+        is_missing: Whether the fault is that the field is absent or `None`.
+        is_length: Whether the fault is that lists or tuples differ in length.
+    """
+
+    description: str
+    blamed: set[Variant]
+    is_missing: bool
+    is_length: bool
+
+
+class _Value(NamedTuple):
+    variant: Variant
+    stand_in: Any
+
+
+class _FailedBatch(NamedTuple):
+    values: Sequence[_Value]
+    error: BatchError
+
+    @property
+    def differs_in_length(self) -> bool:
+        kinds = {value.variant.kind for value in self.values}
+        only_sequences = kinds <= {LIST, EMPTY} or kinds == {TUPLE}
+        return type(self.error) is StructureError and only_sequences
 
 
 def common_target(census: Census) -> str | None:
@@ -38,84 +59,108 @@ def common_target(census: Census) -> str | None:
     return "torch" if "torch" in census.frameworks else "numpy"
 
 
-def judge(census: Census, tally: Tally, sorts: Iterable[Sort]) -> Pad | Objection | None:
-    """Return the padding, if any, with which these values batch in any company, or why not."""
-    to = common_target(census)
-    targets = [resolve(to)] if to else [resolve("numpy"), *census.frameworks.values()]
-    sorts = commonest_first({sort: tally.sorts[sort].samples.count for sort in sorts})
-    witnesses = [(sort, value) for sort in sorts for value in tally.sorts[sort].witnesses]
-    path = "" if tally.is_root else _KEY
+def own_targets(census: Census) -> list[Adapter]:
+    """Return each framework that a batch of these samples may have if the user names none."""
+    if name := common_target(census):
+        return [resolve(name)]
+    return [resolve("numpy"), *census.frameworks.values()]
+
+
+def find_padding(
+    field: FieldCensus, variants: Iterable[Variant], targets: Sequence[Adapter]
+) -> Pad | Conflict | None:
+    """Find what it takes to batch any of a field's values of these variants together.
+
+    Returns:
+        `None` if they need no rule, the `Pad` that they need, or why no `Pad` will do.
+    """
+    variants = field.commonest_first(variants)
     tried: list[Pad | None] = [None]
-    while failed := _first_error(witnesses, path, tried[-1], targets):
-        error, batch = failed
-        fixes = [fix.options for fix in error._fixes]
-        rules = [fix.get("rules", {}).get(path) for fix in fixes]
-        # A dtype may round, and a mask adds a key that may not fit in.
-        pads = [rule for rule in rules if type(rule) is Pad and rule == Pad(axes=rule.axes)]
-        kinds = {sort.kind for sort, _ in batch}
-        lengths = type(error) is StructureError and (kinds <= {LIST, EMPTY} or kinds == {TUPLE})
-        if lengths and all(sort.kind is TUPLE and sort.items is not None for sort in sorts):
-            pads.append(Pad())
-        if not pads or pads[0] in tried:
-            blamed = _least_alike({batch[position][0] for position in error.samples}, sorts[0])
-            missing = any("missing" in fix for fix in fixes)
-            return Objection(error.problem.partition("\n")[0], blamed, missing, lengths)
-        tried.append(pads[0])
+    while failed := _first_failure(field, variants, tried[-1], targets):
+        pad = _next_pad(failed, variants)
+        if pad is None or pad in tried:
+            return _conflict(failed, usual=variants[0])
+        tried.append(pad)
     return tried[-1]
 
 
-def commonest_first(counts: dict[Sort, int]) -> list[Sort]:
-    """Order sorts by how common their kind is, then their rank within it, and so on."""
-    lines = {sort: [sort.lineage[: n + 1] for n in range(len(sort.lineage))] for sort in counts}
-    totals: Counter[Any] = Counter()
-    for sort, count in counts.items():
-        totals.update(dict.fromkeys(lines[sort], count))
-    return sorted(
-        counts,
-        # An empty list suits many kinds, so it speaks for none.
-        key=lambda sort: (sort.kind is not EMPTY, *map(totals.get, lines[sort]), counts[sort]),
-        reverse=True,
+def _next_pad(failed: _FailedBatch, variants: list[Variant]) -> Pad | None:
+    """Return the padding that might cure a failure, which mostly its error offers."""
+    for fix in failed.error._fixes:
+        rule = fix.options.get("rules", {}).get(failed.error.path)
+        # Only a plain one will do: a dtype may round, and a mask's key may find no room.
+        if type(rule) is Pad and rule == Pad(axes=rule.axes):
+            return rule
+    tuples_of_numbers = all(one.kind is TUPLE and one.items is not None for one in variants)
+    if failed.differs_in_length and tuples_of_numbers:
+        return Pad()
+    return None
+
+
+def _conflict(failed: _FailedBatch, usual: Variant) -> Conflict:
+    error = failed.error
+    blamed = {failed.values[position].variant for position in error.samples}
+    return Conflict(
+        description=error.problem.partition("\n")[0],
+        blamed=_least_alike(blamed, usual),
+        is_missing=any("missing" in fix.options for fix in error._fixes),
+        is_length=failed.differs_in_length,
     )
 
 
-def _least_alike(blamed: set[Sort], usual: Sort) -> set[Sort]:
-    """Narrow the planner's blame, which falls on floats too where a string is among ints."""
-    blamed = {sort for sort in blamed if sort.kind is not EMPTY} or blamed
-    for step, own in enumerate(usual.lineage):
-        if unlike := {sort for sort in blamed if sort.lineage[step] != own}:
+def _least_alike(blamed: set[Variant], usual: Variant) -> set[Variant]:
+    """Return those of the blamed variants that differ most from the usual one.
+
+    An error blames all but the commonest, so floats too where a string is among ints.
+    """
+    not_empty = {variant for variant in blamed if variant.kind is not EMPTY}
+    blamed = not_empty or blamed
+    for step, usual_part in enumerate(usual.category):
+        unlike = {variant for variant in blamed if variant.category[step] != usual_part}
+        if unlike:
             return unlike
     return blamed
 
 
-def _first_error(
-    witnesses: list[Witness], path: str, rule: Pad | None, targets: list[Adapter]
-) -> tuple[BatchError, Sequence[Witness]] | None:
+def _first_failure(
+    field: FieldCensus, variants: list[Variant], rule: ArrayRule | None, targets: Sequence[Adapter]
+) -> _FailedBatch | None:
+    """Try batches of a field's stand-ins under a rule, and return the first that fails."""
+    path = "" if field.is_root else _KEY
     rules = {path: rule} if rule else None
-    each_target = [Options(to=target, rules=rules, max_bytes=sys.maxsize) for target in targets]
-    for batch in _batches(witnesses):
-        samples = [value for _, value in batch]
-        if path:
-            samples = [{} if value is ABSENT else {path: value} for value in samples]
+    all_options = [Options(to=target, rules=rules, max_bytes=sys.maxsize) for target in targets]
+    values = [_Value(one, value) for one in variants for value in field.variants[one].stand_ins]
+    for batch in _batches_to_try(values):
+        samples = [_sample(path, value.stand_in) for value in batch]
         try:
-            for options in each_target:
-                _rehearse(samples, options)
+            for options in all_options:
+                _check_batch(samples, options)
         except BatchError as error:
             if error.path == path:  # the fields below have trials of their own
-                return error, batch
+                return _FailedBatch(batch, error)
     return None
 
 
-def _batches(witnesses: list[Witness]) -> Iterator[Sequence[Witness]]:
-    # The planner blames the minority, so the commonest sort is given a majority.
-    if len(witnesses) > 1:
-        yield witnesses[:1] * len(witnesses) + witnesses
-    yield from combinations(witnesses, 1)
-    # A part may fail where the whole doesn't: uint64 and int64 meet in float64 beside a float.
-    for common, rare in combinations(witnesses, 2):
-        yield common, common, rare
+def _batches_to_try(values: list[_Value]) -> Iterator[Sequence[_Value]]:
+    """Yield all the values together, each alone, and each pair. The commonest come first."""
+    # An error blames the minority, so the commoner value is repeated into a majority.
+    if len(values) > 1:
+        yield [values[0]] * len(values) + values
+    for value in values:
+        yield [value]
+    # A pair may fail where the whole doesn't: uint64 and int64 meet in float64 beside a float.
+    for commoner, rarer in combinations(values, 2):
+        yield [commoner, commoner, rarer]
 
 
-def _rehearse(samples: list[Any], options: Options) -> None:
+def _sample(path: str, stand_in: Any) -> Any:
+    """Return a sample whose only field is at `path`."""
+    if not path:
+        return stand_in
+    return {} if stand_in is ABSENT else {path: stand_in}
+
+
+def _check_batch(samples: list[Any], options: Options) -> None:
     """Raise what a batch of these samples would, without making it."""
     columns = read(samples, range(len(samples)), options)
     plan = Planner(options).plan(columns)
