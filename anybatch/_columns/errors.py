@@ -246,8 +246,9 @@ def name_in_use(owner: Site, what: str, name: str, field: str | None) -> BatchEr
 
 
 def unreadable(
-    kind: type[BatchError], path: str, problem: str, index: int, fixes: list[Fix]
+    kind: type[BatchError], path: str, problem: str, index: int, other_fixes: Sequence[Fix] = ()
 ) -> BatchError:
+    fixes = [*other_fixes, keep_fix(path, "value")]
     return fault(kind, path, problem, groups={"in": [index]}, fixes=fixes)
 
 

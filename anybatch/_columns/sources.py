@@ -202,9 +202,9 @@ def _readings(site: Site, holders: Holders, values: list[Any]) -> dict[int, Read
     if refusals:
         # Chosen by class, so that the kind of error is the same in any order.
         index, first = min(refusals.items(), key=lambda pair: pair[1].kind.__name__)
-        fixes = [keep_fix(site.path, "value")]
+        fixes = []
         if not sparse and is_sparse_field(values[holders.indices.index(index)], site.depth):
-            fixes.insert(0, Fix.rule(site.path, site.rule, "write it densely into the batch"))
+            fixes.append(Fix.rule(site.path, site.rule, "write it densely into the batch"))
         error = errors.unreadable(first.kind, site.path, first.problem, index, fixes)
         raise error from first.__cause__
     return readings
