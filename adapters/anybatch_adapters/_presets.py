@@ -6,13 +6,13 @@ import numpy as np
 import torch
 
 from anybatch import BatchError
-from anybatch.extend import Preset, error
+from anybatch.extend import Options, Preset, error
 from anybatch_adapters.torch import TorchAdapter
 
 
-def torch_options(library: str, options: dict[str, Any]) -> dict[str, Any]:
+def torch_options(library: str, given: Options) -> dict[str, Any]:
     """Check the options for a library that takes every row of a tensor for a sample."""
-    options = Preset(**options).options
+    options = Preset(**given).options
     to = options.get("to") or "torch"
     if not (to in ("torch", torch) or isinstance(to, TorchAdapter)):
         raise BatchError(f'to={to!r}: {library} needs tensors. Give "torch" or a TorchAdapter')

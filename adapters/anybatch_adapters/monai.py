@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache, partial
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from monai.transforms import PadListDataCollate
 from monai.utils import MetaKeys, TraceKeys, TraceStatusKeys
 
 from anybatch import Batcher, BatchError, Keep, Pad, Stack
-from anybatch.extend import Field, Preset, error, given
+from anybatch.extend import Field, Options, Preset, error, given
 from anybatch_adapters._presets import refuse_truncation, torch_options
 
 __all__ = ["batcher"]
@@ -22,7 +22,7 @@ _CONVERTED = Batcher(to="torch", rules={"0": Keep(convert=True)})
 _COPIED = Batcher(rules={"0": Keep()})
 
 
-def batcher(**options: Any) -> Callable[[Iterable[Any]], Any]:
+def batcher(**options: Unpack[Options]) -> Callable[[Iterable[Any]], Any]:
     """Return a replacement for `list_data_collate` or, with `pad=True`, `pad_list_data_collate`.
 
     `MetaTensor`s are batched with their metadata and copies of their histories, and a sample that
@@ -35,15 +35,15 @@ def batcher(**options: Any) -> Callable[[Iterable[Any]], Any]:
     Raises:
         BatchError: An option is invalid, or doesn't suit MONAI.
     """
-    options = torch_options("MONAI", options)
-    if options.get("return_layout"):
+    checked = torch_options("MONAI", options)
+    if checked.get("return_layout"):
         raise BatchError("return_layout: undo the padding with PadListDataCollate.inverse instead")
-    rules = options["rules"]
+    rules = checked["rules"]
     if not any("_meta_dict." in pattern for pattern in rules):
         rules.setdefault("**.*_meta_dict", _batch_meta_dicts)
-    if options.get("pad"):
-        options["rules"] = {pattern: _without_right_side(rule) for pattern, rule in rules.items()}
-    return _Collate(**options)
+    if checked.get("pad"):
+        checked["rules"] = {pattern: _without_right_side(rule) for pattern, rule in rules.items()}
+    return _Collate(**checked)
 
 
 # BatchInverseTransform undoes the padding only for a collate function of MONAI's base class.

@@ -1,19 +1,19 @@
 """A collate function for Ray Data."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 from ray.data.collate_fn import ArrowBatchCollateFn
 
 from anybatch import Adapter, Batcher, BatchError, Concat, StructureError
-from anybatch.extend import Preset, error, map_tree
+from anybatch.extend import Options, Preset, error, map_tree
 
 __all__ = ["batcher"]
 
 
-def batcher(**options: Any) -> Callable[[Any], dict[str, Any]]:
+def batcher(**options: Unpack[Options]) -> Callable[[Any], dict[str, Any]]:
     """Return a picklable, thread-safe function that turns Ray's columns into a flat batch.
 
     Nested fields come out under their paths, such as `"target.boxes"`, since Ray takes no others.
@@ -32,7 +32,7 @@ def batcher(**options: Any) -> Callable[[Any], dict[str, Any]]:
 
 # Ray picks the input's format by base class. As NumPy, integers with nulls would come as floats.
 class _Collator(ArrowBatchCollateFn):  # type: ignore[misc]
-    def __init__(self, options: dict[str, Any]) -> None:
+    def __init__(self, options: Mapping[str, Any]) -> None:
         self._to = options.get("to") or "numpy"
         options = {**options, "to": _ForJax() if self._to == "jax" else self._to}
         self._batcher = Batcher(**options)
@@ -105,7 +105,7 @@ def _flattened(batch: Any) -> dict[str, Any]:
     return flat
 
 
-def _check_options(options: dict[str, Any]) -> None:
+def _check_options(options: Options) -> None:
     Preset(**options)  # refuses what is no option of a Batcher
     to = options.get("to")
     torch_adapter = isinstance(to, Adapter) and to.name == "torch"

@@ -4,7 +4,7 @@ import copy
 import pickle
 from collections.abc import Callable, Iterable
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import torchio as tio
@@ -12,13 +12,13 @@ from torchio.constants import AFFINE, DATA, HISTORY
 from torchio.utils import get_subclasses
 
 from anybatch import BatchError, batch
-from anybatch.extend import Field, Preset, error, map_tree
+from anybatch.extend import Field, Options, Preset, error, map_tree
 from anybatch_adapters._presets import refuse_truncation, torch_options
 
 __all__ = ["batcher"]
 
 
-def batcher(**options: Any) -> Callable[[Iterable[Any]], Any]:
+def batcher(**options: Unpack[Options]) -> Callable[[Iterable[Any]], Any]:
     """Return a collate function for subjects and patches, in place of `SubjectsLoader`'s own.
 
     Images are loaded if need be, and `"history"` holds each subject's transforms.
