@@ -1,5 +1,6 @@
 """A collate function for Ray Data."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, Unpack
 
@@ -19,9 +20,9 @@ def batcher(**options: Unpack[Options]) -> Callable[[Any], dict[str, Any]]:
     Nested fields come out under their paths, such as `"target.boxes"`, since Ray takes no others.
 
     Args:
-        **options: Those of `anybatch.Batcher`, except `return_layout`. Give `to="torch"` or a
-            `TorchAdapter` for `iter_torch_batches`, `to="jax"` for `iter_jax_batches`, and no `to`
-            for `map_batches`.
+        **options: Those of `anybatch.Batcher`, except `return_layout`. Give `to="torch"` for
+            `iter_torch_batches`, `to="jax"` for `iter_jax_batches`, and no `to` for `map_batches`.
+            A `TorchAdapter` places tensors that stand beside strings, which Ray doesn't move.
 
     Raises:
         BatchError: An option is invalid, or Ray can't take what it would make.
@@ -41,6 +42,7 @@ class _Collator(ArrowBatchCollateFn):  # type: ignore[misc]
         flat = _flattened(self._batcher.columns(batch))
         if self._to != "numpy":
             self._check_arrays(flat)
+            self._warn_of_a_second_move(flat)
         return flat
 
     def _check_arrays(self, flat: dict[str, Any]) -> None:
@@ -56,6 +58,18 @@ class _Collator(ArrowBatchCollateFn):  # type: ignore[misc]
         if self._to == "torch" and len(others) < len(flat):
             fixes.append("  to=TorchAdapter(device)   keep it, and let anybatch place the tensors")
         raise error(StructureError, path, problem, advice="\n".join(fixes))
+
+    def _warn_of_a_second_move(self, flat: dict[str, Any]) -> None:
+        """Ray has the last word on a batch of only tensors, and doesn't tell us its device."""
+        device = getattr(self._to, "device", None)
+        if device is not None and device.type != "cpu" and all(map(self._is_array, flat.values())):
+            warnings.warn(
+                f"anybatch: Ray moves a batch of only tensors from {device} to the device of "
+                "iter_torch_batches, which outside Ray Train is the CPU by default. Give that call "
+                f'device="{device}". Then to="torch" is enough here.',
+                RuntimeWarning,
+                stacklevel=2,
+            )
 
     def _is_array(self, value: Any) -> bool:
         if self._to == "jax":

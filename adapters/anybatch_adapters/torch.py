@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch.autograd import forward_ad
 
 from anybatch import Adapter, BatchError
+from anybatch_adapters._torch_devices import can_pin, current_choice, destination, must_block
 
 __all__ = ["TorchAdapter"]
 
@@ -37,16 +38,18 @@ class TorchAdapter(Adapter):
     Behind a loader's workers, both options take effect in the parent.
 
     Args:
-        device: Where the tensors go, by a copy that doesn't block. By default they stay on the
-            host, or on the device of the samples.
+        device: Where the tensors go. By default they stay on the host, or on the device of the
+            samples. A copy to CUDA doesn't block. `"cuda"` is the current GPU; on a thread that
+            has chosen none, it is the one that was current when the adapter was made.
         pin_memory: Fill pinned memory. As in a `DataLoader`, this does nothing without an
-            accelerator.
+            accelerator, or with MPS.
     """
 
     device: torch.device | str | int | None = None
     pin_memory: bool = False
 
     name = "torch"
+    _choice = None  # of a GPU, for other threads. It is no field: equal options are equal adapters
 
     def __post_init__(self) -> None:
         if not isinstance(self.pin_memory, bool):
@@ -58,6 +61,8 @@ class TorchAdapter(Adapter):
                 raise BatchError(f"device={self.device!r}: {error}") from None
         if str(self.device).startswith("cuda") and not torch.backends.cuda.is_built():
             raise BatchError(f"device={str(self.device)!r}: this build of torch has no CUDA")
+        if choice := current_choice(self.device):
+            object.__setattr__(self, "_choice", choice)
 
     def owns(self, cls: type) -> bool:
         return issubclass(cls, torch.Tensor)
@@ -77,7 +82,7 @@ class TorchAdapter(Adapter):
 
     def stack_on_host(self, arrays: list[Any]) -> NDArray[Any] | None:
         first = arrays[0]
-        if type(first) is not torch.Tensor or not first.is_cpu:
+        if type(first) is not torch.Tensor or not first.is_cpu or forward_ad._current_level >= 0:
             return None
         try:
             if first.nbytes > _SMALL or first.shape != arrays[-1].shape:
@@ -86,14 +91,13 @@ class TorchAdapter(Adapter):
             if len(set(map(_dtype, arrays))) > 1 or not _all_have_memory(arrays):
                 return None
             stacked = torch.stack(arrays)
-        except RuntimeError:  # shapes or devices differ, or one is no block of memory
+            # Asking the result is quicker than asking each tensor, but not every mode tells it.
+            tells = torch.is_grad_enabled() and not stacked.is_inference()
+            if stacked.requires_grad if tells else _any_requires_grad(*arrays):
+                return None
+            return stacked.numpy() if stacked.dtype in _NATIVE_IN_TORCH else self.to_host(stacked)
+        except (RuntimeError, TypeError, BatchError):  # they differ, or one is no block of memory
             return None
-        records_graph = torch.is_grad_enabled() and not stacked.is_inference()
-        if not records_graph and _any_requires_grad(*arrays):
-            return None
-        if stacked.dtype is not first.dtype:  # under autocast
-            return None
-        return self.to_host(stacked) if self.on_host(stacked) else None
 
     def to_host(self, array: Any) -> NDArray[Any]:
         tensor = _dense(array)
@@ -119,7 +123,7 @@ class TorchAdapter(Adapter):
         return dtype if dtype in _NATIVE or dtype.name in _EXTENDED else None
 
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any] | None:
-        if not (self.pin_memory and _can_pin()) or self.dtype_for(dtype) is None:
+        if not (self.pin_memory and can_pin()) or self.dtype_for(dtype) is None:
             return None
         kind = _NATIVE.get(dtype) or _EXTENDED[dtype.name]
         tensor = torch.empty(shape, dtype=kind, pin_memory=True)
@@ -136,10 +140,12 @@ class TorchAdapter(Adapter):
 
     def place(self, array: Any) -> torch.Tensor:
         tensor: torch.Tensor = _dense(array).contiguous()
-        if self.pin_memory and tensor.is_cpu and _can_pin():
+        if self.pin_memory and tensor.is_cpu and can_pin():
             tensor = tensor.pin_memory()
-        # A copy to the host that doesn't block could be read before it is done.
-        return tensor if self.device is None else tensor.to(self.device, non_blocking=tensor.is_cpu)
+        if self.device is None:
+            return tensor
+        device = destination(torch.device(self.device), self._choice)
+        return tensor.to(device, non_blocking=not must_block(tensor.device, device))
 
     def stand_in(self, array: NDArray[Any]) -> torch.Tensor:
         return _wrap(array).as_subclass(_stand_in_class(self))
@@ -243,8 +249,3 @@ def _any_requires_grad_in_python(*tensors: torch.Tensor) -> bool:
 
 
 _any_requires_grad = getattr(torch._C, "_any_requires_grad", _any_requires_grad_in_python)
-
-
-@cache
-def _can_pin() -> bool:
-    return torch.accelerator.is_available()

@@ -237,13 +237,16 @@ def test_what_a_worker_computes_from_a_batch_is_moved_too():
 def test_every_container_is_pinned_where_that_is_possible(workers):
     batcher = ab.Batcher(to=TorchAdapter(pin_memory=True), **NESTED)
     (made,) = loader([nested_sample(1), nested_sample(2)], batcher, workers)
-    assert {t.is_pinned() for t in tensors_of(made)} == {torch.accelerator.is_available()}
+    possible = torch.accelerator.is_available() and not torch.backends.mps.is_available()
+    assert {t.is_pinned() for t in tensors_of(made)} == {possible}
     assert made.x.x.tolist() == [[1, 0], [2, 2]]
 
 
 def test_the_loaders_own_pinning_walk_rebuilds_our_containers():
     from torch.utils.data._utils.pin_memory import pin_memory
 
+    if pin_memory(("y",)) == ["y"]:
+        pytest.skip("this torch turns every tuple into a list")
     made = ab.batch([OrderedDict(a=Point("x", ("y",)), b=[{"c": 1}])])
     assert pin_memory(made) == made
 

@@ -150,6 +150,17 @@ def test_strings_are_refused_or_dropped(to):
     assert list(batch) == ["x"]
 
 
+def test_ray_overrules_an_adapter_on_a_batch_of_only_tensors_and_we_warn():
+    collate, dataset = batcher(to=TorchAdapter("meta")), dataset_of([{"x": 1}])
+    with pytest.warns(RuntimeWarning, match='device="meta"'):
+        (batch,) = dataset.iter_torch_batches(collate_fn=collate, device="meta")
+    assert batch["x"].is_meta
+    collate = batcher(to=TorchAdapter("cpu"))
+    (batch,) = dataset.iter_torch_batches(collate_fn=collate, device="meta")
+    assert batch["x"].is_meta
+
+
+@pytest.mark.filterwarnings("error:anybatch")
 def test_strings_pass_beside_tensors_that_an_adapter_places():
     collate = batcher(to=TorchAdapter("meta"))
     (batch,) = dataset_of([{"x": 1, "name": "a"}]).iter_torch_batches(collate_fn=collate)
