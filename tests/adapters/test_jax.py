@@ -94,7 +94,7 @@ def test_arrays_on_a_device_are_batched_there():
 
 def test_a_device():
     device = jax.devices("cpu")[3]
-    for where in (device, jax.sharding.SingleDeviceSharding(device)):
+    for where in (device, jax.device_put(0, device).sharding):
         batcher = pickle.loads(pickle.dumps(ab.Batcher(to=JaxAdapter(where))))
         assert batcher([1, 2, 3]).devices() == {device}
     with pytest.raises(ab.BatchError, match="device must be"):

@@ -6,11 +6,16 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec, Sharding
 
 from anybatch import BatchError
 
 Description = tuple[tuple[str, Any], ...]  # the items of a dict, which can be a cache's key
+
+# JAX 0.12 deprecates the class for a function that JAX 0.8 lacks.
+single_device_sharding = (
+    getattr(jax.sharding, "make_single_device_sharding", None) or jax.sharding.SingleDeviceSharding
+)
 
 
 def describe(device: Any) -> Description | None:
@@ -18,7 +23,8 @@ def describe(device: Any) -> Description | None:
         return None
     if isinstance(device, jax.Device):
         return ("platform", device.platform), ("ids", (device.id,))
-    if isinstance(device, SingleDeviceSharding):
+    without_mesh = isinstance(device, Sharding) and not isinstance(device, NamedSharding)
+    if without_mesh and device.num_devices == 1:
         (only,) = device.device_set
         return *(describe(only) or ()), ("memory", device.memory_kind)
     if not (isinstance(device, NamedSharding) and isinstance(mesh := device.mesh, Mesh)):
@@ -45,7 +51,7 @@ def local_shards(device: Any) -> tuple[int, ...]:
 
 
 @lru_cache(maxsize=256)
-def sharding_for(description: Description, rank: int) -> jax.sharding.Sharding:
+def sharding_for(description: Description, rank: int) -> Sharding:
     """Return the described sharding, with the first `rank` entries of its spec."""
     given = dict(description)
     known = {device.id: device for device in jax.devices(given["platform"])}
@@ -53,7 +59,7 @@ def sharding_for(description: Description, rank: int) -> jax.sharding.Sharding:
         raise BatchError(f"this process has no {given['platform']} devices with the ids {lacking}")
     devices = [known[number] for number in given["ids"]]
     if "mesh" not in given:
-        return SingleDeviceSharding(devices[0], memory_kind=given.get("memory"))
+        return single_device_sharding(devices[0], memory_kind=given.get("memory"))
     names, shape = zip(*given["mesh"], strict=True)
     kinds = tuple(AxisType[name] for name in given["axis_types"])
     mesh = Mesh(np.array(devices).reshape(shape), names, kinds)
