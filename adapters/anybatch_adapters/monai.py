@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import cache, partial
 from typing import Any, Unpack
 
+import monai.data.utils
 import numpy as np
 import torch
 from monai.data import MetaTensor, decollate_batch
@@ -214,8 +215,9 @@ def _with_metadata(field: Field, tensor: torch.Tensor, margins: Any) -> Any:
     batch.meta = _batch_meta_dicts(metas, field.path)
     batch.applied_operations = _kept(histories, _COPIED, field.path)
     batch.is_batch = True
-    ranks = [value.spatial_ndim for value in field.values if isinstance(value, MetaTensor)]
-    batch.spatial_ndim = min(*(ranks or [tensor.ndim - 2, 3]), max(tensor.ndim - 1, 1))
+    if hasattr(MetaTensor, "spatial_ndim"):  # MONAI 1.6.0 and earlier have none
+        ranks = [value.spatial_ndim for value in field.values if isinstance(value, MetaTensor)]
+        batch.spatial_ndim = min(*(ranks or [tensor.ndim - 2, 3]), max(tensor.ndim - 1, 1))
     return batch
 
 
@@ -284,6 +286,22 @@ class _PartialMeta(dict[Any, Any]):
     def item(self) -> list[dict[Any, Any]]:
         rows = zip(decollate_batch(dict(self)), self.absent, strict=True)
         return [{key: row[key] for key in row if key not in absent} for row, absent in rows]
+
+
+def _teach_decollate_to_take_items() -> None:
+    """Make MONAI 1.5, which knows only tensors as 0-d, split these two classes as 1.6 does."""
+    split = monai.data.utils._non_zipping_check
+
+    def split_or_take(batch: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(batch, _PerSample | _PartialMeta):
+            return 0, [], batch.item()  # with a batch size of 0, it is returned as it is
+        return split(batch, *args, **kwargs)
+
+    monai.data.utils._non_zipping_check = split_or_take
+
+
+if decollate_batch(_PerSample([[1], [2]])) != [[1], [2]]:
+    _teach_decollate_to_take_items()
 
 
 def _per_sample(values: Iterable[Any]) -> list[Any]:

@@ -86,7 +86,8 @@ def assert_same_image(actual, expected):
     assert_same(actual.as_tensor(), expected.as_tensor())
     assert_same(actual.meta, expected.meta)
     assert_same(actual.applied_operations, expected.applied_operations)
-    assert (actual.is_batch, actual.spatial_ndim) == (expected.is_batch, expected.spatial_ndim)
+    assert actual.is_batch == expected.is_batch
+    assert getattr(actual, "spatial_ndim", None) == getattr(expected, "spatial_ndim", None)
 
 
 def assert_in_place(padded, source):
