@@ -1,6 +1,7 @@
 """Batches as torch tensors."""
 
 import copy
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from operator import attrgetter
@@ -146,6 +147,22 @@ class TorchAdapter(Adapter):
             return tensor
         device = destination(torch.device(self.device), self._choice)
         return tensor.to(device, non_blocking=not must_block(tensor.device, device))
+
+    def with_settings(self, function: Callable[[], Any]) -> Callable[[], Any]:
+        grad, inference = torch.is_grad_enabled(), torch.is_inference_mode_enabled()
+        # Asking for the device would start CUDA, and forked workers couldn't. -1 chooses none.
+        device = torch.cuda.current_device() if torch.cuda.is_initialized() else -1
+
+        def call() -> Any:
+            # inference_mode sets the grad mode too, so it comes first.
+            with (
+                torch.inference_mode(inference),
+                torch.set_grad_enabled(grad),
+                torch.cuda.device(device),
+            ):
+                return function()
+
+        return call
 
     def stand_in(self, array: NDArray[Any]) -> torch.Tensor:
         return _wrap(array).as_subclass(_stand_in_class(self))

@@ -119,6 +119,18 @@ def test_values_are_checked_before_they_are_narrowed_in_the_callers_mode():
     check(made[1], [0.1, np.inf], "jax")
 
 
+@pytest.mark.parametrize("mode", ["enable_grad", "no_grad", "inference_mode"])
+def test_the_source_runs_in_the_callers_grad_mode(mode):
+    torch = pytest.importorskip("torch")
+    weight = torch.ones(2, requires_grad=True)
+    with getattr(torch, mode)():
+        expected = weight * 2
+        batches = ab.prefetch((weight * n for n in (2,)), "torch")
+    (made,) = batches
+    assert made.requires_grad == expected.requires_grad == (mode == "enable_grad")
+    assert made.is_inference() == expected.is_inference()
+
+
 def test_what_would_be_lost_is_an_error_that_names_the_field():
     with pytest.raises(ab.BatchError, match=r"^'x' has masked"):
         list(ab.prefetch([{"x": np.ma.masked_equal([1, 2], 1)}], array_api_strict))
