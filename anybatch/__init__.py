@@ -1,6 +1,7 @@
 """Turn samples into batches for any array framework."""
 
 from anybatch import _stored as _stored  # lets released pickles load
+from anybatch import extend
 from anybatch._batcher import Batcher, batch
 from anybatch._data.packing import pack
 from anybatch._data.prefetch import prefetch
@@ -33,6 +34,7 @@ __all__ = [
     "accelerated",
     "batch",
     "diagnose",
+    "extend",
     "pack",
     "prefetch",
     "register",

@@ -29,8 +29,8 @@ class Batcher:
     """A collate function: callable, picklable and thread-safe. It reuses large buffers.
 
     Args:
-        to: `"numpy"`, `"torch"`, `"jax"`, an `Adapter` or an array API namespace. By default, the
-            framework of the samples' arrays.
+        to: `"numpy"`, `"torch"`, `"jax"`, `"mlx"`, an `Adapter` or an array API namespace. By
+            default, the framework of the samples' arrays.
         pad: Make `Pad()` the default rule for arrays.
         rules: A rule or a function by path pattern.
         dtypes: Result dtypes to replace everywhere, such as `{"float64": "float32"}`.
@@ -87,7 +87,7 @@ class Batcher:
         return self._from_samples(as_list(samples))
 
     def columns(self, mapping: Any) -> Any:
-        """Make the same batch from `{key: column}`, or from an Arrow or pandas table."""
+        """Make the same batch from `{key: column}`, or from an Arrow, pandas or polars table."""
         table, count = read_table(mapping)
         return self._run(table, range(count))
 

@@ -7,6 +7,10 @@ file registers a stand-in for each module that is gone.
 import sys
 from types import ModuleType
 
+from anybatch._data.packing import pack
+from anybatch._layout.unbatch import unbatch
+from anybatch._trees.containers import register
+
 
 class _Attributes:
     """Holds the attributes of a class that is gone, for its owner's `__setstate__` to read."""
@@ -14,6 +18,10 @@ class _Attributes:
 
 _FORMER_MODULES: dict[str, dict[str, object]] = {
     "anybatch._schedule": {"Epoch": _Attributes, "Schedule": _Attributes},
+    # A `functools.partial` of a public function names the module that defined it.
+    "anybatch._containers": {"register": register},
+    "anybatch._pack": {"pack": pack},
+    "anybatch._unbatch": {"unbatch": unbatch},
 }
 
 for _name, _contents in _FORMER_MODULES.items():

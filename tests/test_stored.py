@@ -221,3 +221,26 @@ def test_batches_that_were_pickled_in_a_worker():
     assert (type(array), type(tensor), type(in_graph)) == (np.ndarray, torch.Tensor, torch.Tensor)
     assert array.tolist() == tensor.tolist() == in_graph.tolist() == [1.0, 2.0]
     assert (tensor.requires_grad, in_graph.requires_grad) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("module", "name"),
+    [
+        ("_batcher", "batch"),
+        ("_containers", "register"),
+        ("_diagnose", "diagnose"),
+        ("_pack", "pack"),
+        ("_unbatch", "unbatch"),
+    ],
+)
+def test_a_public_function_under_the_module_that_had_it(module, name):
+    assert pickle.loads(f"canybatch.{module}\n{name}\n.".encode()) is getattr(ab, name)
+
+
+def test_a_pickle_with_an_unknown_option_is_refused():
+    batcher = ab.Batcher()
+    with pytest.raises(ab.BatchError, match="the option later: upgrade anybatch"):
+        batcher.__setstate__(batcher.__getstate__() | {"options": {"later": 1}})
+    stored = pickle.dumps(ab.Pad(positions=True)).replace(b"positions", b"from_2099")
+    with pytest.raises(TypeError, match="from_2099"):
+        pickle.loads(stored)
