@@ -159,3 +159,19 @@ def test_every_target_here_and_in_a_worker(collate):
         collate([1 * UNITS.km, 1 * UNITS.m])
     with pytest.raises(ab.ShapeError, match="order of its columns"):
         collate([pl.DataFrame(AB), pl.DataFrame(BA)])
+
+
+def test_pack_compares_units(quantity):
+    (row,) = ab.pack([{"x": quantity([1], "km")}, {"x": []}, {"x": quantity([2], "km")}], 2)
+    check(row["x"], [1, 2])
+    for other in (quantity([1], "m"), [1], np.ones(1), [quantity(1, "km"), 1]):
+        with pytest.raises(ab.DTypeError, match="'x' differs in its unit"):
+            list(ab.pack([{"x": quantity([1], "km")}, {"x": other}], 4))
+
+
+def test_pack_compares_columns_and_axis_names(frame):
+    with pytest.raises(ab.ShapeError, match="order of its columns"):
+        list(ab.pack([{"x": [[0, 0]]}, {"x": frame(AB)}, {"x": frame(BA)}], 4))
+    square = xarray.DataArray(np.eye(2), dims=("y", "x"))
+    with pytest.raises(ab.ShapeError, match="axis names"):
+        list(ab.pack([{"x": square}, {"x": square.T}], 4))

@@ -1,10 +1,12 @@
 """Reading one field of one sample as a NumPy array."""
 
+from collections.abc import Set
 from typing import Any
 
 import numpy as np
 
 from anybatch._columns.columns import Nest, arrays_in
+from anybatch._columns.labels import BARE, Labels
 from anybatch._columns.limits import bytes_to_read
 from anybatch._columns.sources import Reading, Refusal
 from anybatch._data.packing import errors
@@ -18,16 +20,21 @@ from anybatch._trees.paths import TooDeep
 
 _FEW_NUMBERS = 1 << 24  # more are measured before they are read
 
+_ONLY_BARE = frozenset({BARE})
 
-def read_field(value: Any, key: Any, sample: int) -> Array:
-    """Return a field as an array with an axis. It is a copy: the source may reuse its memory."""
+
+def read_field(value: Any, key: Any, sample: int) -> tuple[Array, Set[Labels]]:
+    """Return a field as an array with an axis, and its labels.
+
+    The array is a copy: the source may reuse its memory.
+    """
     # The two usual forms need no `Reading`, which would take longer than all the rest of `pack`.
     if type(value) is np.ndarray and value.ndim:
-        return np.array(value)
+        return np.array(value), _ONLY_BARE
     if type(value) is list and kernel.count_numbers([value]) < _FEW_NUMBERS:
         (numbers,) = kernel.read_numbers([value])
         if numbers is not None:
-            return numbers.view(Numbers)
+            return numbers.view(Numbers), _ONLY_BARE
 
     if not _is_numeric(value):
         raise errors.not_a_sequence(key, sample, value)
@@ -42,7 +49,7 @@ def read_field(value: Any, key: Any, sample: int) -> Array:
     array = _as_one_array(reading, key, sample)
     if not array.ndim:
         raise errors.not_a_sequence(key, sample, value)
-    return array
+    return array, reading.labels
 
 
 def _is_numeric(value: Any) -> bool:

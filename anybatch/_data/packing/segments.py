@@ -1,15 +1,18 @@
 """Turning samples into segments: the checked pieces that rows are made of."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Set
 from itertools import count
 from typing import Any, NamedTuple
 
+from anybatch._columns.labels import Labels, check_labels
 from anybatch._data.packing import errors
 from anybatch._data.packing.fields import read_field
 from anybatch._data.packing.join import Array
 from anybatch._data.packing.options import PackOptions
 
 Fields = dict[Any, Array]
+
+_MOST_LABELS = 64  # remembered for one key: an endless stream may bring new column names for ever
 
 
 class Segment(NamedTuple):
@@ -27,6 +30,7 @@ class Segmenter:
     def __init__(self, options: PackOptions) -> None:
         self._options = options
         self._first: tuple[int, Fields] | None = None  # the sample that all others must be like
+        self._labels: dict[Any, dict[Labels, int]] = {}  # by key, each with a sample that had them
 
     def segments(
         self, samples: Iterable[Any], first_sample: int = 0, first_segment: int = 0
@@ -34,11 +38,12 @@ class Segmenter:
         """Yield the segments of the samples. Both are counted on from the numbers given."""
         numbers = count(first_segment)
         for sample, given in enumerate(samples, first_sample):
-            fields = _read_fields(given, sample)
+            fields, labels = _read_fields(given, sample)
             length = _common_length(fields, sample)
             if not length:
                 continue
             self._check(fields, sample)
+            self._check_labels(labels, sample)
             if length <= self._options.size:
                 yield Segment(next(numbers), sample, length, fields)
                 continue
@@ -71,12 +76,24 @@ class Segmenter:
             if array.shape[1:] != expected[1:]:
                 raise errors.shapes_differ(key, sample, array.shape, first_sample, expected)
 
+    def _check_labels(self, labels: dict[Any, Set[Labels]], sample: int) -> None:
+        for key, own in labels.items():
+            seen = self._labels.setdefault(key, {})
+            if own <= seen.keys():
+                continue
+            known = dict.fromkeys(own, sample) | seen
+            check_labels(str(key), [(index, one) for one, index in known.items()])
+            if len(seen) < _MOST_LABELS:
+                self._labels[key] = known
 
-def _read_fields(given: Any, sample: int) -> Fields:
+
+def _read_fields(given: Any, sample: int) -> tuple[Fields, dict[Any, Set[Labels]]]:
     if not isinstance(given, Mapping) or not given.keys():
         raise errors.not_a_mapping(given, sample)
-    # Iterating a TensorDict would walk its batch axis.
-    return {key: read_field(given[key], key, sample) for key in given.keys()}  # noqa: SIM118
+    fields, labels = {}, {}
+    for key in given.keys():  # noqa: SIM118 (iterating a TensorDict would walk its batch axis)
+        fields[key], labels[key] = read_field(given[key], key, sample)
+    return fields, labels
 
 
 def _common_length(fields: Fields, sample: int) -> int:
