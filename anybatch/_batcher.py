@@ -6,12 +6,13 @@ from typing import Any
 from anybatch._columns import Example, read, read_table
 from anybatch._columns.columns import Column, Columns
 from anybatch._columns.foreign import table_columns
-from anybatch._emit import Wrap, emit
+from anybatch._emit import Wrap, check_error, emit
 from anybatch._errors import BatchError, newer_release
 from anybatch._fill import fill
 from anybatch._layout.layout import empty_layout, layout_of
 from anybatch._memory.allocator import Allocator
 from anybatch._memory.pool import Pool
+from anybatch._memory.workers import in_worker
 from anybatch._options.fixes import fit_fixes
 from anybatch._options.options import Options, unknown_options
 from anybatch._options.typed import Mode, Rules, Target
@@ -132,6 +133,10 @@ class Batcher:
             made = emit(tree, plan, arrays, memory, wrap)
         except BatchError as error:
             fit_fixes(error, self._options)
+            raise
+        except Exception as error:  # from the user's code, such as a sample's own method
+            if in_worker():
+                check_error("", error)
             raise
         return made if layout is None else (made, layout)
 

@@ -1,7 +1,9 @@
 """Batches as torch tensors."""
 
 import copy
+import pickle
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from operator import attrgetter
@@ -26,6 +28,7 @@ _FLOAT8 = ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
 _NAMES = ("bfloat16", *(f"float8_{name}" for name in _FLOAT8))
 _EXTENDED = {name: getattr(torch, name) for name in _NAMES if hasattr(torch, name)}
 _NATIVE_IN_TORCH = frozenset(_NATIVE.values())
+_OWN_WAYS = ("__reduce_ex__", "__torch_dispatch__")  # with one, a subclass must pickle itself
 _EXPORTS = hasattr(torch.Tensor, "__dlpack_c_exchange_api__")
 _SMALL = 32 * 1024  # bytes. Up to here, copying a tensor twice is faster than viewing it in NumPy
 _BEYOND_ANY_OFFSET = 2**40  # bytes
@@ -167,6 +170,17 @@ class TorchAdapter(Adapter):
     def stand_in(self, array: NDArray[Any]) -> torch.Tensor:
         return _wrap(array).as_subclass(_stand_in_class(self))
 
+    def reduce(self, array: Any, carry: Callable[[NDArray[Any]], Any]) -> Any:
+        # torch's way between processes drops lazy signs, attributes and a quantizer.
+        if not array.is_cpu:
+            return None
+        cls = type(array)
+        if all(getattr(cls, name) is getattr(torch.Tensor, name) for name in _OWN_WAYS):
+            with suppress(BatchError):  # it is more than a block of values
+                values = carry(self.to_host(_dense(array).detach()))
+                return _rebuilt, (values, cls, array.__getstate__(), array.requires_grad)
+        return array.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
+
 
 class _Pinned(np.ndarray[Any, Any]):
     """A view of a pinned tensor. Views of this view don't inherit `tensor`."""
@@ -213,6 +227,12 @@ def _keeping_the_class(
 
     with torch._C.DisableTorchFunctionSubclass():
         return kept(function(*args, **kwargs or {}))
+
+
+def _rebuilt(values: NDArray[Any], cls: type, state: Any, requires_grad: bool) -> torch.Tensor:
+    # Every checkpoint with a tensor subclass names this function, so torch can't drop it.
+    tensor = torch._tensor._rebuild_from_type_v2(_wrap, cls, (values,), state)
+    return tensor.requires_grad_() if requires_grad else tensor
 
 
 def _requiring_grad(tensor: torch.Tensor) -> torch.Tensor:

@@ -4,7 +4,13 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from anybatch._columns.columns import Branch, Gapped, Kept, Made, Node, Shared, Slot
-from anybatch._emit.boundary import check_travels, fit_to_travel
+from anybatch._emit.boundary import (
+    check_error,
+    check_result,
+    check_target,
+    check_travels,
+    fit_to_travel,
+)
 from anybatch._emit.converted import with_converted_arrays
 from anybatch._emit.target import to_target
 from anybatch._errors import field_name
@@ -22,6 +28,8 @@ def emit(
 ) -> Any:
     """Return the batch: the tree's containers, with the target's arrays in their slots."""
     target, in_worker = plan.schema.target, memory.in_worker
+    if in_worker:
+        check_target(target)
     emitted = {}
     for slot, (site, _, cast) in plan.arrays.items():
         array = arrays[slot]
@@ -76,7 +84,9 @@ def _function_result(node: Made, memory: Allocator) -> Any:
         result = node.site.rule(node.values)
     except Exception as error:
         error.add_note(f"Raised by the rule for {field_name(node.site.path)}.")
+        if memory.in_worker:
+            check_error(node.site.path, error)
         raise
     if memory.in_worker:
-        check_travels(node.site.path, result)
+        check_result(node.site.path, result)
     return result

@@ -1,69 +1,116 @@
-"""Making sure that all in a batch besides its own arrays can leave a worker."""
+"""The way out of a worker for all but the batch's own arrays: it arrives intact, or fails here.
 
-import io
-import pickle
+A loader pickles a batch after the call has returned, on a thread where an error would hang it. So
+each value is tried first, while its field is known.
+"""
+
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from anybatch._emit.transport import stand_in
+from anybatch._emit.rehearsal import host_view, rehearse
+from anybatch._emit.stand_ins import is_stand_in, stand_in
+from anybatch._emit.transport import is_broadcast, view_key
 from anybatch._errors import BatchError, Fix, fault
 from anybatch._frameworks.adapter import Adapter
-from anybatch._frameworks.lookup import owner_of
 from anybatch._memory.allocator import Allocator
+from anybatch._memory.workers import in_grain_worker, in_torch_worker
 from anybatch._options.rules import Drop
-from anybatch._trees.kept import all_immutable, copied
+from anybatch._trees.kept import all_immutable
+from anybatch._trees.walk import map_tree
 
 
-def check_travels(path: str, value: Any) -> None:
-    """Fail now if a value can't be pickled. Later, on the worker's own thread, it would hang."""
+def check_travels(path: str, value: Any) -> list[Any]:
+    """Make sure that a value will reach the parent as it is, or fail. Return the arrays in it."""
     try:
-        _Rehearsal(io.BytesIO()).dump(value)
+        return rehearse(value)
     except Exception as error:
-        fixes = [Fix.rule(path, Drop(), "leave it out")] if path else []
-        raise fault(BatchError, path, f"can't leave the worker: {error}", fixes=fixes) from error
+        raise _cannot_leave(path, str(error)) from error
 
 
 def fit_to_travel(path: str, values: list[Any], memory: Allocator) -> list[Any]:
     """Return a per-sample list that will reach the parent as it is, or fail."""
     if all_immutable(values):
         return values
-    check_travels(path, values)
-    return copied(values, -1, lambda array: _resent(array, memory))
+    values = _map_leaves(lambda leaf: _own_copy(leaf, memory), values)
+    arrays = check_travels(path, values)
+    if in_grain_worker() and any(isinstance(array, np.ndarray) for array in arrays):
+        return _ClosedList(values)
+    return values
 
 
-def _resent(array: Any, memory: Allocator) -> Any:
-    """Send a kept tensor our way: torch's costs a descriptor, and drops a lazy negation."""
-    found = _host_view(array)
-    if found is None:
-        return array
-    owner, host = found
-    fresh = memory.allocate(host.shape, host.dtype)
-    made = stand_in(owner, fresh)
-    if type(made).__base__ is not type(array):  # a subclass has more to carry
-        return array
-    fresh[...] = host
-    return made
+def check_result(path: str, result: Any) -> None:
+    """Make sure that a function's result will reach the parent as it is, or fail."""
+    check_travels(path, result)
+
+    def check_for_grain(leaf: Any) -> Any:
+        is_subclass = isinstance(leaf, np.ndarray) and not isinstance(leaf, np.memmap)
+        if is_subclass and getattr(leaf, "__dict__", None) and not is_stand_in(leaf):
+            raise _cannot_leave(path, f"Grain would turn its {type(leaf).__name__} into an ndarray")
+        return leaf
+
+    if in_grain_worker():
+        _map_leaves(check_for_grain, result)
 
 
-class _Rehearsal(pickle.Pickler):
-    """Pickles all but the contents of arrays."""
-
-    def reducer_override(self, value: Any) -> Any:
-        if getattr(value, "is_leaf", None) is False and getattr(value, "requires_grad", False):
-            raise BatchError("it requires grad, and the graph would be lost. Call .detach() on it")
-        if isinstance(value, np.ndarray):
-            only_numbers = not value.dtype.hasobject
-        else:
-            only_numbers = _host_view(value) is not None
-        return (int, ()) if only_numbers else NotImplemented
-
-
-def _host_view(value: Any) -> tuple[Adapter, NDArray[Any]] | None:
-    """Return the framework and the values of an array that is just host memory."""
+def check_target(target: Adapter) -> None:
+    """Make sure that the target, which goes with each array, will reach the parent, or fail."""
     try:
-        owner = None if isinstance(value, type) else owner_of(value)
-        return (owner, owner.to_host(value)) if owner and owner.on_host(value) else None
-    except BatchError:
-        return None
+        rehearse(target)
+    except Exception as error:
+        raise BatchError(f"to: {type(target).__name__} can't leave the worker: {error}") from error
+
+
+def check_error(path: str, error: Exception) -> None:
+    """Raise a `BatchError` with an error's text, unless the error itself will reach the parent."""
+    try:
+        # torch sends only the class, and calls it with the text of the traceback.
+        rehearse(type(error)("") if in_torch_worker() else error)
+    except Exception as reason:
+        problem = f"raised {type(error).__name__}: {error}"
+        advice = f"That error can't leave the worker: {reason}"
+        raise fault(BatchError, path, problem, advice=advice) from error
+
+
+class _ClosedList(list[Any]):
+    """Grain looks into lists, and copies each NumPy array that it meets into a plain one."""
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return list, (), None, iter(self)
+
+
+def _own_copy(value: Any, memory: Allocator) -> Any:
+    """Return a stand-in for a plain tensor, which the dataset may reuse before it is sent."""
+    copies = memory.copies
+    if id(value) in copies:
+        return copies[id(value)]
+    found = None if getattr(value, "__dict__", None) else host_view(value)
+    if found is None or is_broadcast(found[1]):
+        return value
+    owner, host = found
+    if type(stand_in(owner, np.empty(0, host.dtype))).__base__ is not type(value):
+        return value
+    key = view_key(host)
+    if key not in copies:
+        fresh = memory.allocate(host.shape, host.dtype)
+        fresh[...] = host
+        copies[key] = stand_in(owner, fresh), host  # the key holds only while `host` lives
+    copies[id(value)] = copies[key][0]
+    return copies[id(value)]
+
+
+def _map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    """Replace what lies in plain lists, tuples and dicts."""
+
+    def is_leaf(path: str, container: Any) -> bool:
+        if type(container) is list:
+            return all_immutable(container)
+        return type(container) not in (tuple, dict)
+
+    return map_tree(lambda path, node: function(node), tree, is_leaf=is_leaf)
+
+
+def _cannot_leave(path: str, reason: str) -> BatchError:
+    fixes = [Fix.rule(path, Drop(), "leave it out")] if path else []
+    return fault(BatchError, path, f"can't leave the worker: {reason}", fixes=fixes)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from anybatch._emit.transport import stand_in
+from anybatch._emit.stand_ins import stand_in
 from anybatch._frameworks.adapter import Adapter
 
 

@@ -1,73 +1,66 @@
-"""Arrays that stand in for the target's in a worker, and become the target's in the parent.
+"""How the values of one array get from a worker to its parent.
 
 They are pickled after the call has returned, on another thread, where an error would hang the
 loader. So sending must not fail.
 """
 
 import os
-import pickle
 import warnings
-from functools import partial
-from multiprocessing.reduction import ForkingPickler
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from anybatch._dtypes.casts import assign, first_changed
-from anybatch._dtypes.names import canonical
-from anybatch._errors import BatchError
-from anybatch._frameworks.adapter import Adapter
-from anybatch._frameworks.lookup import resolve
-from anybatch._frameworks.stand_in import GrainStandIn, StandIn
 from anybatch._memory.shared import Ticket
-from anybatch._memory.workers import in_grain_worker, loader_pool
+from anybatch._memory.workers import loader_pool
 
-_registered: set[type] = set()
 _warned: set[int] = set()  # processes
 
 
-def stand_in(target: Adapter, array: NDArray[Any]) -> Any:
-    """Return what stands for a finished array until the worker sends it to the parent."""
-    made = target.stand_in(array)
-    if made is array:
-        made = array.view(GrainStandIn if in_grain_worker() else StandIn)
-        made.target = target
-    if type(made) not in _registered:
-        ForkingPickler.register(type(made), partial(_send, target))
-        _registered.add(type(made))
-    return made
+class Cargo:
+    """Pickles as a NumPy array with these values: by a ticket if they are many, or else whole."""
+
+    def __init__(self, array: NDArray[Any]) -> None:
+        self._array = array
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        array = self._array
+        if is_broadcast(array):
+            once = tuple(slice(None if stride else 1) for stride in array.strides)
+            return _repeated, (Cargo(array[once]), array.shape)
+        pool = loader_pool()
+        ticket = pool.ticket(array) if pool else None
+        shortage = pool.shortage if pool else ""
+        return _unload, (ticket or np.asarray(array, order="C").view(), shortage)
 
 
-def _send(target: Adapter | None, made: Any) -> tuple[Any, ...]:
-    """Pickle a stand-in: as a ticket if it lies in shared memory, and else as its values."""
-    if isinstance(made, StandIn):
-        target, array = made.target, np.asarray(made)
-    elif target:
-        try:
-            array = target.to_host(made)
-        except BatchError:  # edited since the call, as to require grad
-            return made.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
-    dtype = target.dtype_for(canonical(array.dtype)) if target else None
-    if dtype is None:
-        return array.__reduce_ex__(pickle.DEFAULT_PROTOCOL)  # type: ignore[return-value]
-    if dtype != array.dtype and not first_changed(array, dtype, True):  # edited since the call
-        array, edited = np.empty(array.shape, dtype), array
-        assign(array, edited)
-    pool = loader_pool()
-    ticket = pool.ticket(array) if pool else None
-    shortage = pool.shortage if pool else ""
-    return _receive, (target, ticket or np.asarray(array, order="C"), shortage)
+def is_broadcast(array: NDArray[Any]) -> bool:
+    """Tell whether an array repeats the same memory along an axis."""
+    if not array.size or array.dtype.hasobject or 0 not in array.strides:
+        return False
+    axes = zip(array.shape, array.strides, strict=True)
+    return any(size > 1 and stride == 0 for size, stride in axes)
 
 
-def _receive(target: Adapter, sent: Any, shortage: str) -> Any:
-    """Turn what a worker sent into the target's array."""
+def view_key(array: NDArray[Any]) -> Hashable:
+    """Return what two live arrays have in common if they are the same view of the same memory."""
+    return array.ctypes.data, array.shape, array.strides, array.dtype
+
+
+def _repeated(array: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
+    repeated = np.broadcast_to(array, shape)
+    repeated.flags.writeable = True  # torch warns of a read-only array
+    return repeated
+
+
+def _unload(sent: Any, shortage: str) -> NDArray[Any]:
     if shortage and os.getpid() not in _warned:
         _warned.add(os.getpid())
         warnings.warn(
             f"anybatch: shared memory is too small (no room for {shortage}), so batches come from "
-            "the workers by a slower route. Enlarge it, as with docker run --shm-size.",
+            "the workers by a slower route.",
             RuntimeWarning,
             stacklevel=2,
         )
-    return resolve(target).emit(sent.claim() if isinstance(sent, Ticket) else sent)
+    return sent.claim() if isinstance(sent, Ticket) else sent

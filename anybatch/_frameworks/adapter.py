@@ -7,6 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+Recipe = tuple[Any, ...]  # what `__reduce__` returns
+Carry = Callable[[NDArray[Any]], Any]
+
 
 class Adapter(ABC):
     """What anybatch needs to know about an array framework.
@@ -99,3 +102,10 @@ class Adapter(ABC):
         here and `emit` there.
         """
         return array
+
+    def reduce(self, array: Any, carry: Carry) -> Recipe | None:
+        """Return how a kept array leaves a worker, as `__reduce__` does; `None` for its own way.
+
+        Among the arguments, `carry(values)` stands for a NumPy array that anybatch sends.
+        """
+        return None

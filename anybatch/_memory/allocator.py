@@ -17,12 +17,14 @@ class Allocator:
 
     Attributes:
         in_worker: Whether the batch will leave this process, and so must lie on the host.
+        copies: In a worker, the kept arrays that have been copied, so that none is copied twice.
     """
 
-    __slots__ = ("_pool", "_target", "in_worker")
+    __slots__ = ("_pool", "_target", "copies", "in_worker")
 
     def __init__(self, target: Adapter, pool: Pool) -> None:
         self.in_worker = in_worker()
+        self.copies: dict[Any, Any] = {}
         self._target = target
         self._pool = (loader_pool() or pool) if self.in_worker else pool
         self._pool.begin()

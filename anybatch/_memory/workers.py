@@ -17,10 +17,14 @@ def in_grain_worker() -> bool:
     return current_process().name.startswith("grain-")
 
 
+def in_torch_worker() -> bool:
+    torch_data = sys.modules.get("torch.utils.data")
+    return bool(torch_data and torch_data.get_worker_info())
+
+
 def loader_pool() -> SharedPool | None:
     """Return the shared memory of a loader's worker, and `None` in any other process."""
     # Only a loader keeps its workers alive until their results are read, as a ticket needs.
-    torch_data = sys.modules.get("torch.utils.data")
-    if in_grain_worker() or (torch_data and torch_data.get_worker_info()):
+    if in_grain_worker() or in_torch_worker():
         return shared_pool(os.getpid())
     return None

@@ -1,0 +1,76 @@
+"""Sending a value to this same process, to learn whether it would reach the parent."""
+
+import io
+import pickle
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from anybatch._emit.adopted import adopt, framework_of, recipe
+from anybatch._emit.stand_ins import is_stand_in
+from anybatch._errors import BatchError
+from anybatch._frameworks.adapter import Adapter
+
+
+def rehearse(value: Any) -> list[Any]:
+    """Pickle and unpickle all of a value but its arrays' contents. Adopt and return the arrays."""
+    file = io.BytesIO()
+    sender = _Sender(file)
+    sender.dump(value)
+    file.seek(0)
+    _Receiver(file, sender.arrays).load()
+    return sender.arrays
+
+
+def host_view(value: Any) -> tuple[Adapter, NDArray[Any]] | None:
+    """Return the framework and the values of an array that is just host memory."""
+    try:
+        owner = framework_of(value)
+        return (owner, owner.to_host(value)) if owner and owner.on_host(value) else None
+    except BatchError:
+        return None
+
+
+class _Sender(pickle.Pickler):
+    """Writes an array as its place in `arrays`, with all else that would travel with it."""
+
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.arrays: list[Any] = []
+
+    def reducer_override(self, value: Any) -> Any:
+        if not (isinstance(value, np.ndarray) or framework_of(value)):
+            return NotImplemented
+        if getattr(value, "is_leaf", None) is False and getattr(value, "requires_grad", False):
+            raise BatchError("it requires grad, and the graph would be lost. Call .detach() on it")
+        self.arrays.append(value)
+        if rest := recipe(value, _objects_in):
+            adopt(value)
+            rest = rest[:3]  # the function, its arguments and the state
+        elif isinstance(value, np.ndarray):
+            if value.dtype.hasobject or not is_stand_in(value):
+                return NotImplemented
+        elif not host_view(value):
+            pickle.dumps(value)  # unpickling it could start its framework's devices
+        return _array_at, (len(self.arrays) - 1, rest)
+
+
+class _Receiver(pickle.Unpickler):
+    """Reads what a `_Sender` wrote, with the original arrays in their places."""
+
+    def __init__(self, file: io.BytesIO, arrays: list[Any]) -> None:
+        super().__init__(file)
+        self._arrays = arrays
+
+    def find_class(self, module: str, name: str) -> Any:
+        found, arrays = super().find_class(module, name), self._arrays
+        return (lambda index, rest: arrays[index]) if found is _array_at else found
+
+
+def _array_at(index: int, rest: Any) -> Any:
+    """Marks the place of an array. A `_Receiver` calls its own function instead."""
+
+
+def _objects_in(values: NDArray[Any]) -> Any:
+    return values.tolist() if values.dtype.hasobject else None
