@@ -96,15 +96,16 @@ def _in_a_new_process(*arguments: str, **environment: str) -> Any:
 
 
 def _adapters() -> Iterable[tuple[str, str, str]]:
-    for name, peer in (
-        ("monai", "pad_list_data_collate"),
-        ("transformers", "DataCollatorWithPadding"),
+    for name, workload, peer, target in (
+        ("monai", "contenders", "pad_list_data_collate", 3),
+        ("transformers", "contenders", "DataCollatorWithPadding", 3),
+        ("transformers", "flattening_contenders", "DataCollatorWithFlattening", 15),
     ):
-        ours, theirs, check = import_module(f"benchmarks.{name}_adapter").contenders()
+        ours, theirs, check = getattr(import_module(f"benchmarks.{name}_adapter"), workload)()
         check(ours(), theirs())
         times = race({OURS: ours, peer: theirs})
-        ratio = _ratio(times[peer].median / times[OURS].median)
-        yield f"{name} adapter: speed against {peer}", f"{ratio} ({times[OURS]})", "at least 3x"
+        speed = f"{_ratio(times[peer].median / times[OURS].median)} ({times[OURS]})"
+        yield f"{name} adapter: speed against {peer}", speed, f"at least {target}x"
 
 
 def _ratio(ratio: float | None) -> str:

@@ -24,7 +24,7 @@ import anybatch as ab
 from anybatch import BatchError, Concat, Drop, Keep, Pad, ShapeError, Stack, StructureError
 from anybatch_adapters import transformers as adapter
 from anybatch_adapters.transformers import batcher
-from benchmarks.transformers_adapter import contenders
+from benchmarks.transformers_adapter import contenders, flattening_contenders
 from tests.support import assert_same, check, loader
 
 MODEL = "distilbert/distilgpt2"
@@ -63,8 +63,14 @@ def tokenized(tokenizer, **fields):
 
 def assert_agree(ours, theirs, samples):
     before = copy.deepcopy(samples)
-    assert_same(ours(samples), dict(theirs(copy.deepcopy(samples))))
+    assert_same(dict(ours(samples)), dict(theirs(copy.deepcopy(samples))))
     assert_same([dict(one) for one in samples], [dict(one) for one in before])
+
+
+def without_labels_after_padding(batch):
+    """A batch of transformers' causal collator, less the labels that padding would predict."""
+    batch["labels"][:, 1:][batch["attention_mask"][:, :-1] == 0] = -100
+    return dict(batch)
 
 
 def test_batcher_is_the_only_public_name():
@@ -93,7 +99,10 @@ def test_equals_the_collator_it_replaces(sided, collator, fields, arguments, rul
 
 @pytest.mark.parametrize(("arguments", "rules"), SIZES[:2])
 def test_equals_the_causal_collator(sided, arguments, rules):
-    theirs = DataCollatorForLanguageModeling(sided, mlm=False, **arguments)
+    def theirs(samples):
+        collator = DataCollatorForLanguageModeling(sided, mlm=False, **arguments)
+        return without_labels_after_padding(collator(samples))
+
     assert_agree(batcher(sided, causal=True, rules=rules), theirs, tokenized(sided))
 
 
@@ -108,9 +117,9 @@ def test_takes_batch_encodings_with_every_field_of_the_tokenizer(sided):
 def test_makes_an_int64_mask_and_labels_from_any_tokens(sided, convert):
     texts = [sided(text)["input_ids"] for text in TEXTS]
     expected = DataCollatorForLanguageModeling(sided, mlm=False)([{"input_ids": t} for t in texts])
-    collate = batcher(sided, causal=True)
-    assert_same(collate([{"input_ids": convert(text)} for text in texts]), dict(expected))
-    assert_same(collate(map(convert, texts)), dict(expected))
+    collate, expected = batcher(sided, causal=True), without_labels_after_padding(expected)
+    assert_same(dict(collate([{"input_ids": convert(text)} for text in texts])), expected)
+    assert_same(dict(collate(map(convert, texts))), expected)
 
 
 def test_an_end_token_that_is_also_the_pad_token_stays_a_label(tokenizer):
@@ -127,8 +136,9 @@ def test_padding_that_samples_came_with_is_no_label(sided, convert):
     expected = DataCollatorForLanguageModeling(sided, mlm=False)(samples)
     converted = [{key: convert(value) for key, value in one.items()} for one in samples]
     batch = batcher(sided, causal=True)(converted)
-    assert_same(batch, dict(expected))
-    assert torch.equal(batch["labels"] == -100, batch["attention_mask"] == 0)
+    assert_same(dict(batch), without_labels_after_padding(expected))
+    unused = batch["attention_mask"].sum(1) - (batch["labels"] != -100).sum(1)
+    assert unused.tolist() == [int(sided.padding_side == "left")] * len(TEXTS)
 
 
 def test_a_mask_that_cannot_tell_the_labels_is_refused(tokenizer):
@@ -183,7 +193,7 @@ def test_what_a_sample_has_is_kept_and_what_it_lacks_is_made(tokenizer):
     full = {"input_ids": [3, 4], "attention_mask": [0, 1], "labels": [-100, 4], "label": 1}
     batch = batcher(tokenizer, causal=True)([full, {"input_ids": [5], "label": 0}])
     check(batch["attention_mask"], [[0, 1], [1, 0]], "torch")
-    check(batch["labels"], [[-100, 4], [5, -100]], "torch")
+    check(batch["labels"], [[-100, -100], [5, -100]], "torch")  # 4 comes after padding
     check(batch["label"], [1, 0], "torch")
 
 
@@ -220,7 +230,7 @@ def test_one_rule_truncates_and_pads_every_per_token_field(tokenizer):
     }
     for pattern in ("input_ids", "input_*", "**.input_ids"):
         rules = {pattern: Pad(max_size=2, truncate="left")}
-        assert_same(batcher(tokenizer, rules=rules)(samples), expected)
+        assert_same(dict(batcher(tokenizer, rules=rules)(samples)), expected)
 
 
 def test_a_text_that_is_too_long_names_the_rule_to_change(tokenizer):
@@ -362,7 +372,7 @@ def test_survives_pickling_and_threads(sided):
     collate(jobs[0])
     with ThreadPoolExecutor(4) as threads:
         batches = list(threads.map(pickle.loads(pickle.dumps(collate)), jobs))
-    assert_same(batches, [dict(theirs(samples)) for samples in jobs])
+    assert_same(list(map(dict, batches)), [dict(theirs(samples)) for samples in jobs])
 
 
 @pytest.mark.parametrize(("context", "workers"), [("fork", 2), ("spawn", 1)])
@@ -370,7 +380,7 @@ def test_works_in_a_loaders_workers(tokenizer, context, workers):
     samples, collate = tokenized(tokenizer), batcher(tokenizer, causal=True)
     ours = loader(samples, collate, workers, batch_size=2, multiprocessing_context=context)
     theirs = loader(samples, DataCollatorForLanguageModeling(tokenizer, mlm=False), 0, batch_size=2)
-    assert_same(list(ours), list(map(dict, theirs)))
+    assert_same(list(map(dict, ours)), list(map(dict, theirs)))
 
 
 def test_trainer_takes_the_same_steps_as_with_its_own_collator(tokenizer, tmp_path):
@@ -401,6 +411,7 @@ def test_trainer_takes_the_same_steps_as_with_its_own_collator(tokenizer, tmp_pa
     assert ours == pytest.approx(losses(DataCollatorForLanguageModeling(tokenizer, mlm=False)))
 
 
-def test_the_benchmarks_contenders_agree():
-    ours, theirs, agree = contenders()
+@pytest.mark.parametrize("workload", [contenders, flattening_contenders])
+def test_the_benchmarks_contenders_agree(workload):
+    ours, theirs, agree = workload()
     agree(ours(), theirs())

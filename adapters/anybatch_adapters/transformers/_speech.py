@@ -1,0 +1,47 @@
+"""Samples whose input is sound, as Whisper and wav2vec2 take it."""
+
+from typing import Any
+
+import numpy as np
+
+from anybatch import Pad
+from anybatch_adapters.transformers._values import Sample, length
+
+_SOUND_KEYS = ("input_features", "input_values")
+_WHISPER_START = "<|startoftranscript|>"
+
+
+def sound_key(sample: Sample) -> str | None:
+    """Return the key of a sample's input, if that is sound and not a text."""
+    if "input_ids" in sample:
+        return None
+    return next((key for key in _SOUND_KEYS if length(sample.get(key)) is not None), None)
+
+
+def complete_speech(sample: Sample, key: str, tokenizer: Any, extractor: Any) -> None:
+    """Give a sample the mask that its feature extractor would, and labels that suit the model."""
+    # Some models were trained without a mask, and do worse with one.
+    wants_mask = extractor is not None and extractor.return_attention_mask
+    if wants_mask and sample.get("attention_mask") is None:
+        sample["attention_mask"] = np.ones(len(sample[key]), np.int32)
+
+    # Whisper's tokenizer writes the start token, and the model puts another before the labels.
+    labels = sample.get("labels")
+    if labels is not None and length(labels) and sample.get("decoder_input_ids") is None:
+        start = tokenizer.convert_tokens_to_ids(_WHISPER_START)
+        if start != tokenizer.unk_token_id and labels[0] == start:
+            sample["labels"] = labels[1:]
+
+
+def speech_rules(samples: list[Sample], key: str, extractor: Any, dtype: Any) -> dict[str, Pad]:
+    """Return the default rules of the sound and of its mask, which has this dtype."""
+    value = extractor.padding_value if extractor else 0
+    side: Any = extractor.padding_side if extractor else "right"
+    masked = [sample for sample in samples if sample.get("attention_mask") is not None]
+    # Whisper's features have time last, and are all of one size.
+    time_first = all(length(one["attention_mask"]) == length(one.get(key)) for one in masked)
+    sizing: dict[str, Any] = {"like": key} if time_first else {"side": side}
+    return {
+        key: Pad(value, axes=0, side=side),
+        "attention_mask": Pad(axes=0, dtype=dtype, **sizing),
+    }

@@ -1,0 +1,56 @@
+"""Tiny tokenizers and causal models, built in code, and the loss of each text alone."""
+
+from functools import cache
+
+import torch
+from tokenizers import Tokenizer, models, pre_tokenizers
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+
+PAD, START, END, FIRST_WORD, VOCABULARY = 3, 1, 2, 8, 40
+ARCHITECTURES = ("gpt2", "llama", "gpt_neox")  # learned, rotary and partly rotary positions
+SPECIAL = "<unk> <s> </s> <pad> <|image_pad|> <|video_pad|> <|vision_start|> <image>"
+SIZES = {
+    "vocab_size": VOCABULARY,
+    "hidden_size": 32,
+    "intermediate_size": 32,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    "initializer_range": 0.3,  # large, so that what a token attends to shows in the loss
+    "bos_token_id": START,
+    "eos_token_id": END,
+}
+
+
+def tiny_tokenizer(side="right", pad_token="<pad>", **options):
+    """A tokenizer whose words are numbers, each with itself as its id."""
+    words = [*SPECIAL.split(), *map(str, range(FIRST_WORD, VOCABULARY))]
+    core = Tokenizer(models.WordLevel({word: i for i, word in enumerate(words)}, "<unk>"))
+    core.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    core.add_special_tokens(SPECIAL.split())
+    tokens = {"unk_token": "<unk>", "bos_token": "<s>", "eos_token": "</s>", "pad_token": pad_token}
+    names = {"model_input_names": ["input_ids", "attention_mask"]}
+    return PreTrainedTokenizerFast(
+        tokenizer_object=core, padding_side=side, **tokens, **names | options
+    )
+
+
+def new_model(architecture, attention="sdpa", **options):
+    """A model with the default config but for its sizes, and the same weights on every call."""
+    torch.manual_seed(0)
+    config = AutoConfig.for_model(architecture, **SIZES | options)
+    return AutoModelForCausalLM.from_config(config, attn_implementation=attention).eval()
+
+
+tiny_model = cache(new_model)
+
+
+def loss_of_each_alone(model, texts):
+    """The mean loss over all labels, with each text in a call of its own and no batching."""
+    total, count = 0, 0
+    for text in texts:
+        tokens = torch.tensor(text["input_ids"])
+        targets = torch.tensor(text.get("labels", text["input_ids"]))[1:]
+        logits = model(input_ids=tokens[None]).logits[0, :-1].float()
+        total = total + torch.nn.functional.cross_entropy(logits, targets, reduction="sum")
+        count += int((targets != -100).sum())
+    return total / count

@@ -1,0 +1,301 @@
+"""The labels, masks and positions that the transformers preset gives a causal model."""
+
+import copy
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from transformers import DataCollatorForLanguageModeling, DataCollatorWithFlattening
+
+import anybatch as ab
+from anybatch import BatchError, Concat, Drop, Keep, Pad, ShapeError
+from anybatch_adapters.transformers import batcher
+from tests.integrations.language_models import END, PAD, START, tiny_tokenizer
+from tests.support import assert_same, check, host, loader
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
+TEXTS = [{"input_ids": [15, 16, 17]}, {"input_ids": [18, 19]}]
+X = -100
+
+
+def causal(samples, side="right", pad_token="<pad>", **options):
+    """Return a batch, having checked that the samples are as they were."""
+    before = copy.deepcopy(samples)
+    batch = batcher(tiny_tokenizer(side, pad_token), causal=True, **options)(samples)
+    assert_same(samples, before)
+    return batch
+
+
+def manuals_mask(segments):
+    segments = np.array(segments)
+    visible = np.tril(segments[:, None, :, None] == segments[:, None, None, :])
+    return np.where(visible, 0, -np.inf).astype("float32")
+
+
+# Padded
+
+
+def test_pad_ids_at_the_end_are_no_labels_as_in_transformers():
+    samples = [{"input_ids": [15, 16, PAD, PAD]}]
+    theirs = DataCollatorForLanguageModeling(tiny_tokenizer(), mlm=False)(samples)
+    assert_same(causal(samples)["labels"], theirs["labels"])
+
+
+@pytest.mark.parametrize(
+    ("pad_token", "tokens", "mask", "labels"),
+    [
+        ("<pad>", [PAD, 15, PAD, 16, PAD], [0, 1, 1, 1, 0], [X, X, PAD, 16, X]),
+        ("<pad>", [PAD, PAD], [0, 0], [X, X]),
+        ("</s>", [END, 15, END, END], [1, 1, 1, 1], [END, 15, END, END]),
+        ("<s>", [START, START, 15, START], [0, 1, 1, 0], [X, X, 15, X]),
+    ],
+)
+def test_what_is_padding_in_a_sample_without_a_mask(pad_token, tokens, mask, labels):
+    batch = causal([tokens], pad_token=pad_token)
+    check(batch["attention_mask"], [mask], "torch")
+    check(batch["labels"], [labels], "torch")
+
+
+def test_a_samples_own_mask_tells_its_padding():
+    batch = causal([{"input_ids": [15, 16, 17, 18, PAD], "attention_mask": [1, 0, 1, 1, 1]}])
+    check(batch["labels"], [[15, X, X, 18, PAD]], "torch")
+
+
+@pytest.mark.parametrize(
+    ("rule", "labels"),
+    [
+        (Pad(), [[15, 16, 17], [X, X, 19]]),
+        (Pad(multiple_of=4), [[X, X, 16, 17], [X, X, X, 19]]),
+        (Pad(size=2, truncate="left"), [[16, 17], [18, 19]]),
+        (Pad(side="center", size=4), [[15, 16, 17, X], [X, X, 19, X]]),
+        (Pad(side="right"), [[15, 16, 17], [18, 19, X]]),
+    ],
+)
+@pytest.mark.parametrize("given", [False, True])
+def test_no_label_is_predicted_from_padding(rule, labels, given):
+    samples = [text | {"labels": text["input_ids"]} if given else text for text in TEXTS]
+    check(causal(samples, "left", rules={"input_ids": rule})["labels"], labels, "torch")
+
+
+def test_positions_are_added_only_when_asked_for_and_skip_all_padding(to):
+    samples = [[PAD, 15, 16, 17], [18, 19]]
+    assert "position_ids" not in causal(samples, "left", to=to)
+    collate = batcher(
+        tiny_tokenizer("left"), causal=True, to=to, rules={"input_ids": Pad(positions="at")}
+    )
+    for batch in (collate(samples), *loader(samples, collate)):
+        check(batch["at"], [[0, 0, 1, 2], [0, 0, 0, 1]], to)
+
+
+@pytest.mark.parametrize("value", [0, -1])
+def test_the_rule_on_labels_gives_the_ignored_value(value):
+    rules = {"labels": Pad(value)}
+    check(causal(TEXTS, "left", rules=rules)["labels"], [[15, 16, 17], [value, value, 19]], "torch")
+    one_row = [[value, 16, 17, value, 19]]
+    check(causal(list(ab.pack(TEXTS, 5)), rules=rules)["labels"], one_row, "torch")
+    check(causal(TEXTS, rules=rules, flatten=True)["labels"], one_row, "torch")
+
+
+# Packed
+
+
+@pytest.mark.parametrize("segments", ["segment_ids", None])
+@pytest.mark.parametrize("has_masks", [False, True])
+def test_a_packed_row(to, segments, has_masks):
+    texts = [text | {"attention_mask": [1] * len(text["input_ids"])} for text in TEXTS]
+    rows = list(ab.pack(texts if has_masks else TEXTS, 7, segments=segments))
+    collate = batcher(tiny_tokenizer(), causal=True, to=to)
+    for batch in (collate(rows), *loader(rows, collate)):
+        assert set(batch) == {*rows[0], "labels", "attention_mask"}
+        check(batch["labels"], [[X, 16, 17, X, 19, X, X]], to)
+        check(batch["position_ids"], [[0, 1, 2, 0, 1, 0, 0]], to)
+        check(batch["attention_mask"], manuals_mask([[1, 1, 1, 2, 2, 0, 0]]), to, "float32")
+
+
+@pytest.mark.parametrize(
+    ("side", "rule", "segments", "labels"),
+    [
+        ("left", Pad(size=6), [0, 1, 1, 1, 2, 2], [X, X, 16, 17, X, 19]),
+        ("right", Pad(size=4, truncate="right"), [1, 1, 1, 2], [X, 16, 17, X]),
+        ("right", Pad(size=4, truncate="left"), [1, 1, 2, 2], [16, 17, X, 19]),
+    ],
+)
+def test_the_mask_follows_a_packed_row_that_is_padded_or_cut(side, rule, segments, labels):
+    batch = causal(list(ab.pack(TEXTS, 5)), side, rules={"input_ids": rule})
+    check(batch["attention_mask"], manuals_mask([segments]), "torch", "float32")
+    check(batch["labels"], [labels], "torch")
+
+
+def test_packed_rows_beside_a_plain_text_and_filler_with_a_layout():
+    (row,) = ab.pack(TEXTS, 5, segments=None)
+    batch, layout = causal([row, [20, 21]], rows=3, return_layout=True)
+    check(batch["labels"], [[X, 16, 17, X, 19], [X, 21, X, X, X], [X] * 5], "torch")
+    check(batch["position_ids"][1], [0, 1, 0, 0, 0], "torch")
+    expected = manuals_mask([[1, 1, 1, 2, 2], [1, 1, 0, 0, 0]])
+    check(batch["attention_mask"][:2], expected, "torch", "float32")
+    assert batch["attention_mask"][2].isfinite().all()
+    assert ab.unbatch(batch, layout)[1]["input_ids"] == [20, 21]
+
+
+@pytest.mark.parametrize(
+    ("positions", "mask"),
+    [
+        ([0, 1, 2, 3], [1, 1, 1, 1]),
+        ([2, 3, 0, 1], [1, 1, 1, 1]),
+        ([0, 2, 0, 1], [1, 1, 1, 1]),
+        ([0, 0, 0, 1], [0, 0, 1, 1]),
+    ],
+)
+def test_other_positions_make_no_packed_row(positions, mask):
+    sample = {"input_ids": [15, 16, 17, 18], "position_ids": positions, "attention_mask": mask}
+    check(causal([sample])["attention_mask"], [mask], "torch")
+
+
+@pytest.mark.parametrize(("is_causal", "positions"), [(False, "position_ids"), (True, None)])
+def test_packed_rows_that_are_not_kept_apart_warn(is_causal, positions):
+    rows = list(ab.pack(TEXTS, 6, positions=positions))
+    with pytest.warns(RuntimeWarning, match="attend to each other"):
+        batch = batcher(tiny_tokenizer(), causal=is_causal)(rows)
+    assert batch["attention_mask"].shape == (1, 6)
+    own_mask = batcher(tiny_tokenizer(), causal=is_causal, rules={"attention_mask": Drop()})
+    assert "attention_mask" not in own_mask(rows)
+
+
+@pytest.mark.parametrize("flatten", [False, True])
+def test_what_cannot_share_a_row_is_refused(flatten):
+    padded = [{"input_ids": [15, PAD], "attention_mask": [1, 0]}] * 2
+    with pytest.raises(BatchError, match=r"'position_ids' of sample 0.*\nPack texts without"):
+        causal(list(ab.pack(padded, 4)), flatten=flatten)
+    (row,) = ab.pack(TEXTS, 6)
+    with pytest.raises(ShapeError, match="'labels' of sample 1 must be one number for each"):
+        causal([row, row | {"labels": [1]}], flatten=flatten)
+    with pytest.raises(ShapeError, match="sample 0 has more than one axis"):
+        causal([[[15], [16]]], flatten=flatten)
+
+
+def test_a_packed_example_gives_every_batch_the_same_kind_of_mask():
+    (example,), full = ab.pack(TEXTS, 5), list(ab.pack([{"input_ids": [20] * 5}], 5))
+    assert causal(full)["attention_mask"].shape == (1, 5)
+    check(causal(full, example=example)["attention_mask"], manuals_mask([[1] * 5]), "torch", "f4")
+
+
+def test_an_example_gives_a_field_that_the_whole_batch_lacks():
+    example = {"input_ids": [15], "weights": [0.5]}
+    batch = causal([TEXTS[0]], example=example, missing="fill")
+    assert batch["weights"].dtype == torch.float32 and not batch["weights"].any()
+    assert batch["weights"].shape == batch["input_ids"].shape
+
+
+# Flattened
+
+
+def flattened_by_transformers(texts, **options):
+    theirs = DataCollatorWithFlattening(return_flash_attn_kwargs=True, **options)
+    return theirs(texts) | {"use_cache": False}
+
+
+@pytest.mark.parametrize("convert", [list, tuple, np.array, np.uint16, torch.tensor])
+@pytest.mark.parametrize("keys", [["input_ids"], ["input_ids", "labels"]])
+def test_flatten_equals_transformers_collator(keys, convert):
+    tokens = [[15, 16, 17], [20], [18, 19]]
+    texts = [{key: [t + n for t in ids] for n, key in enumerate(keys)} for ids in tokens]
+    samples = [{key: convert(value) for key, value in text.items()} for text in texts]
+    batch = batcher(tiny_tokenizer(pad_token=None), flatten=True)(samples)
+    assert_same(dict(batch), flattened_by_transformers(texts))
+
+
+def test_flatten_leaves_out_padding_and_empty_texts():
+    samples = [
+        {"input_ids": [END, 15, 16, 17], "attention_mask": [0, 1, 1, 1]},
+        {"input_ids": []},
+        {"input_ids": [18, 19, PAD]},
+        {"input_ids": [PAD]},
+    ]
+    batch = causal(samples, flatten=True, rules={"input_ids": Concat(index="seq_idx")})
+    assert_same(dict(batch), flattened_by_transformers(TEXTS, return_seq_idx=True))
+
+
+@pytest.mark.parametrize("segments", ["segment_ids", None])
+def test_flatten_takes_packed_rows_apart(segments):
+    texts = [*TEXTS, {"input_ids": [20]}, {"input_ids": [21, 22, 23, 24]}]
+    rows = [row for part in (texts[:3], texts[3:]) for row in ab.pack(part, 8, segments=segments)]
+    assert_same(dict(causal(rows, flatten=True)), flattened_by_transformers(texts))
+
+
+def test_flatten_for_every_target_here_and_in_a_worker(to):
+    collate = pickle.loads(pickle.dumps(batcher(tiny_tokenizer(), flatten=True, to=to)))
+    for batch in (collate(TEXTS), *loader(TEXTS, collate)):
+        for key, expected in flattened_by_transformers(TEXTS).items():
+            if isinstance(expected, torch.Tensor):
+                check(batch[key], host(expected), to)
+            else:
+                assert_same(batch[key], expected)
+
+
+def test_flatten_grows_the_row_with_one_more_text_that_has_no_labels():
+    samples = [text | {"weights": [0.5] * len(text["input_ids"])} for text in TEXTS]
+    batch = causal(samples, flatten=True, rules={"input_ids": Concat(multiple_of=8)})
+    check(batch["input_ids"], [[15, 16, 17, 18, 19, PAD, PAD, PAD]], "torch")
+    check(batch["labels"], [[X, 16, 17, X, 19, X, X, X]], "torch")
+    check(batch["weights"], [[0.5] * 5 + [0] * 3], "torch", "float32")
+    check(batch["cu_seq_lens_q"], [0, 3, 5, 8], "torch", "int32")
+
+
+def test_flatten_with_other_fields_and_options():
+    extras = [{"id": 7, "words": ["a", "b", "c"]}, {"id": 8, "words": ["d", "e"]}]
+    samples = [TEXTS[0] | extras[0], None, TEXTS[1] | extras[1]]
+    options = {"skip_none": True, "rows": 3, "row_mask": "real", "return_layout": True}
+    batch, layout = causal(samples, flatten=True, dtypes={"int64": "int16"}, **options)
+    check(batch["labels"], [[X, 16, 17, X, 19]], "torch", "int16")
+    check(batch["cu_seq_lens_k"], [0, 3, 5], "torch", "int32")
+    check(batch["id"], [7, 8, 0], "torch", "int16")
+    check(batch["real"], [True, True, False], "torch")
+    back = ab.unbatch(batch, layout)
+    assert [one["input_ids"] for one in back] == [[[15, 16, 17]], [[18, 19]]]
+    assert [one["words"] for one in back] == [one["words"] for one in extras]
+    logits = torch.zeros(1, 5, 40)
+    assert [part.shape for part in layout.crop(logits, "input_ids")] == [(1, 3, 40), (1, 2, 40)]
+    assert causal([None], flatten=True, skip_none=True) is None
+    assert "labels" not in causal(TEXTS, flatten=True, rules={"labels": Drop()})
+
+
+@pytest.mark.parametrize(
+    ("fields", "text"),
+    [
+        ({"attention_mask": [1, 0, 1]}, "'attention_mask' of sample 0 has zeros inside"),
+        ({"attention_mask": [0, 0, 0]}, "'input_ids' is empty in every sample"),
+        ({"attention_mask": np.ones((1, 3, 3))}, "'attention_mask' of sample 0 has more than one"),
+        ({"position_ids": [2, 3, 4]}, "'position_ids' of sample 0 must count"),
+        ({"start_positions": 1}, "'start_positions' needs a row for each sample"),
+        ({"image_grid_thw": [[1, 2, 2]]}, "'image_grid_thw' needs a row for each sample"),
+    ],
+)
+def test_flatten_refuses_what_one_row_cannot_say(fields, text):
+    with pytest.raises(BatchError, match=text):
+        causal([TEXTS[0] | fields], flatten=True)
+
+
+@pytest.mark.parametrize("missing", ["error", "fill"])
+def test_flatten_refuses_a_per_token_field_that_some_texts_lack(missing):
+    weighted = TEXTS[1] | {"weights": [0.5, 0.5]}
+    with pytest.raises(BatchError, match="'weights'"):
+        causal([TEXTS[0], weighted], flatten=True, missing=missing)
+    with pytest.raises(BatchError, match="'weights'"):
+        causal([TEXTS[0]], flatten=True, missing=missing, example=weighted)
+
+
+@pytest.mark.parametrize(
+    ("options", "text"),
+    [
+        ({"flatten": 1}, "flatten must be True or False"),
+        ({"rules": {"input_ids": Pad(multiple_of=8)}}, "'input_ids' must be a Concat"),
+        ({"rules": {"input_ids": Concat(axis=0)}}, "'input_ids' must be a Concat without axis"),
+        ({"rules": {"labels": Keep()}}, "'labels' must be a Concat"),
+        ({"rules": {"input_ids": Concat(positions=True)}}, "must be 'position_ids'"),
+        ({"separator_id": -1}, "not an option of Batcher. Lengths and pad values are set by rules"),
+    ],
+)
+def test_flatten_refuses_a_bad_option_at_once(options, text):
+    with pytest.raises(BatchError, match=text):
+        batcher(tiny_tokenizer(), **{"flatten": True} | options)
