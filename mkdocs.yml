@@ -55,6 +55,7 @@ nav:
       - ray.md
   - Around the batch:
       - sampling.md
+      - language-models.md
       - trainers.md
       - prefetch.md
       - diagnose.md
