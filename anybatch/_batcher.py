@@ -1,6 +1,7 @@
 """The calls that make a batch."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import repeat
 from typing import Any
 
 from anybatch._columns import Example, read, read_table
@@ -188,5 +189,5 @@ def as_list(samples: Any) -> list[Any]:
 
 def _each_once(fields: Sequence[Column]) -> Iterator[Column]:
     """Return an iterator that lets go of each column as it hands it over."""
-    waiting = list(reversed(fields))
-    return (waiting.pop() for _ in range(len(waiting)))
+    waiting = list(fields[::-1])
+    return map(list.pop, repeat(waiting, len(waiting)))

@@ -4,6 +4,7 @@ These are named tuples, since a small batch has no time to build anything heavie
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -172,6 +173,7 @@ class Slot(NamedTuple):
 
 
 ROW_MASK = Slot(None, "row_mask")
+values_slot = lru_cache(maxsize=1024)(Slot)  # looking one up is quicker than building it
 
 
 class Branch(NamedTuple):

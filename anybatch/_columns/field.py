@@ -18,6 +18,8 @@ from anybatch._frameworks.stand_in import StandIn
 from anybatch._kernel import accelerated, kernel
 from anybatch._kernel.python import Shape, Sizes
 from anybatch._options.sites import Site
+from anybatch._trees.containers import on_register
+from anybatch._trees.kinds import NUMERIC, UNKNOWN, sole_kind
 
 # It returns `None` where a value needs a closer look.
 _BulkReader = Callable[[Site, Holders, list[Any]], Column | None]
@@ -28,7 +30,7 @@ _MORE_THAN_VALUES = (np.ma.MaskedArray, StandIn)
 
 def read_field(site: Site, holders: Holders, values: list[Any], types: tuple[type, ...]) -> Column:
     """Read values that are all numbers, arrays, or lists of those. `types` has their classes."""
-    read_in_bulk = _bulk_reader(types)
+    read_in_bulk = bulk_reader(types)
     column = read_in_bulk(site, holders, values) if read_in_bulk else None
     return column or read_one_by_one(site, holders, values)
 
@@ -49,9 +51,12 @@ def read_dense(site: Site, holders: Holders, values: Any, array: NDArray[Any]) -
 
 
 @lru_cache(maxsize=1024)
-def _bulk_reader(types: tuple[type, ...]) -> _BulkReader | None:
+def bulk_reader(types: tuple[type, ...]) -> _BulkReader | None:
+    """Return what reads values of these types in one go, if they are numbers or arrays."""
+    if sole_kind(types) not in (*NUMERIC, UNKNOWN):
+        return None
     if all(issubclass(t, np.ndarray) and not issubclass(t, _MORE_THAN_VALUES) for t in types):
-        return _numpy_arrays if _ONLY_VALUES.issuperset(types) else _numpy_subclasses
+        return _described if _ONLY_VALUES.issuperset(types) else _numpy_subclasses
     if {bool, int, float}.issuperset(types):
         return _python_numbers
     if len(types) > 1:
@@ -59,12 +64,11 @@ def _bulk_reader(types: tuple[type, ...]) -> _BulkReader | None:
     return _numpy_numbers if issubclass(types[0], np.generic) else _framework_arrays
 
 
-def _numpy_arrays(site: Site, holders: Holders, values: list[Any]) -> Column | None:
-    return _described(site, holders, values, values)
+on_register.append(bulk_reader.cache_clear)
 
 
 def _numpy_subclasses(site: Site, holders: Holders, values: list[Any]) -> Column | None:
-    return None if any(map(unit_of, values)) else _numpy_arrays(site, holders, values)
+    return None if any(map(unit_of, values)) else _described(site, holders, values)
 
 
 def _python_numbers(site: Site, holders: Holders, values: list[Any]) -> Column | None:
@@ -102,10 +106,12 @@ def _described(
     site: Site,
     holders: Holders,
     values: list[Any],
-    sources: Any,
+    sources: Any = None,
     frameworks: tuple[Adapter, ...] = (),
 ) -> Column | None:
-    """Return the column of these arrays, if they have one rank and their dtypes join."""
+    """Return the column of some arrays, by default the values, if ranks agree and dtypes join."""
+    if sources is None:
+        sources = values
     description = kernel.describe(sources)
     if description is None:
         return None

@@ -3,7 +3,7 @@
 Throughout, `values` holds one path's values, and `holders` says which samples they come from.
 """
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,9 +22,13 @@ from anybatch._columns.columns import (
     Node,
     Nothing,
     Slot,
+    values_slot,
 )
-from anybatch._columns.field import read_dense, read_field, read_lists
+from anybatch._columns.field import bulk_reader, read_dense, read_field, read_lists
 from anybatch._columns.limits import Room
+from anybatch._columns.links import link_at, require
+from anybatch._columns.parts import Uneven, take_apart
+from anybatch._columns.sources import read_one_by_one
 from anybatch._columns.sparse import is_sparse_field, takes_sparse
 from anybatch._columns.tables import Table, rows_of
 from anybatch._columns.whole import closed_class, kept_copies, shared
@@ -36,11 +40,8 @@ from anybatch._options.sites import Site
 from anybatch._trees.containers import (
     DICT,
     Container,
-    container_of,
     handler_of,
     is_record,
-    split,
-    with_batch_axes,
 )
 from anybatch._trees.kinds import (
     ABSENT,
@@ -58,7 +59,7 @@ from anybatch._trees.kinds import (
     kind_of_sequence,
     sole_kind,
 )
-from anybatch._trees.paths import MAX_DEPTH, OverLimit, TooDeep, prefixes
+from anybatch._trees.paths import MAX_DEPTH, OverLimit, TooDeep
 from anybatch._trees.pytrees import static_fields
 
 
@@ -98,7 +99,7 @@ class Reader:
         if self.added or self.options.row_mask:
             tree = arranged_root(tree, root, holders, self.added, self.options.row_mask)
         for path in self.sites.named:
-            self._require(path)
+            require(path, self.nodes, self.open_paths, self.options)
         links = self._links() if self.options.linked_paths else ()
         return Columns(tree, self.fields, self.indices, self.row_count, links)
 
@@ -107,10 +108,13 @@ class Reader:
         if type(values) is not list:
             return self._visit_table(site, values, holders)
         types = kernel.types(values)
+        read_in_bulk = None if site.whole else bulk_reader(types)
+        if read_in_bulk and (column := read_in_bulk(site, holders, values)):
+            return self._array(column)
         kind = sole_kind(types)
         if not site.whole:
             if kind in NUMERIC:
-                return self._array(read_field(site, holders, values, types))
+                return self._array(read_one_by_one(site, holders, values))
             # A rule that matches a tuple may make one array of it.
             if kind is MAPPING or (kind is TUPLE and not (site.matched and site.depth)):
                 return self._branch(site, values, holders, types)
@@ -210,19 +214,20 @@ class Reader:
 
     def _array(self, column: Column) -> Slot:
         """Take in a column, and return the slot of its array."""
-        field, site = len(self.fields), column.site
+        slot, site = values_slot(len(self.fields)), column.site
         self.fields.append(column)
         if site.added and column.rule is site.rule:  # a scalar that only inherits a rule adds none
-            self.added[site] = [
-                AddedKey(site, name, Slot(field, what)) for what, name in site.added
-            ]
-        return Slot(field)
+            self._add_keys(site, slot.field)
+        return slot
+
+    def _add_keys(self, site: Site, field: int | None) -> None:
+        self.added[site] = [AddedKey(site, name, Slot(field, what)) for what, name in site.added]
 
     def _leave_open(self, site: Site, adds_keys: bool = True) -> None:
         """Note a field that has no array here, but may have one or more in another batch."""
         self.open_paths.append(site.path)
         if site.added and adds_keys:
-            self.added[site] = [AddedKey(site, name, Slot(None, what)) for what, name in site.added]
+            self._add_keys(site, None)
 
     def _whole(self, site: Site, values: list[Any], holders: Holders) -> Node:
         """Take the values as they are: for a per-sample list, for `Same` or for a function."""
@@ -241,30 +246,13 @@ class Reader:
     def _branch(
         self, site: Site, values: list[Any], holders: Holders, types: tuple[type, ...]
     ) -> Branch:
-        """Take containers apart, into one list of values for each key."""
+        """Read values that are containers."""
         if site.depth >= MAX_DEPTH:
             raise TooDeep().error(site.path, holders.indices)
-        cls = types[0]
-        builtin = len(types) == 1 and cls in (dict, tuple, list)
-        container = (cls, None) if builtin else _common_container(site, values, holders)
-        keys: tuple[Hashable, ...]
-        parts: Any
-        if issubclass(cls, (tuple, list)) and (builtin or not handler_of(cls)):
-            keys = tuple(range(len(values[0])))
-            parts = kernel.gather(values if builtin else list(map(tuple, values)), keys)
-            if parts is None:
-                raise errors.lengths(site, values, holders.indices)
-            if not builtin:
-                keys = getattr(cls, "_fields", keys)
-        else:
-            dicts = values if builtin else list(map(split, values))
-            keys = tuple(dicts[0])
-            parts = kernel.gather(dicts, keys)
-            if parts is None:  # the keys differ
-                keys = tuple({key: None for one in dicts for key in one})
-                parts = _ByKey(dicts, keys)
-                if self.options.missing != "error":  # or the first key that is lacking ends it
-                    self.room.take_gaps(site, len(keys) * len(dicts) - sum(map(len, dicts)))
+        container, keys, parts = take_apart(site, values, holders, types)
+        # Unless keys may be missing, the first that is ends the call.
+        if type(parts) is Uneven and self.options.missing != "error":
+            self.room.take_gaps(site, parts.count_gaps())
         return self._children(site, values, holders, container, keys, parts)
 
     def _children(
@@ -300,66 +288,10 @@ class Reader:
         self.met_static |= bool(static)
         return static if self.for_jax else frozenset()
 
-    def _require(self, path: str) -> None:
-        """Fail on a path that the options name and no sample has, unless that is allowed."""
-        if path in self.nodes:
-            return
-        site, above = self.sites.at(path), ("", *prefixes(path))
-        for node in map(self.nodes.get, above):
-            kept = node.node if type(node) is Gapped else node
-            if type(kept) is Kept and not kept.site.whole and (cls := closed_class(kept.values)):
-                raise errors.closed_class(kept.site.path, cls, f"nothing reaches {path!r} in it")
-        # Beside an example, a key that is dropped needn't be in any sample.
-        dropped = type(site.rule) is Drop and self.options.example is not None
-        if site.missing == "error" and not dropped and set(above).isdisjoint(self.open_paths):
-            raise errors.unmatched(path, self.nodes)
-
     def _links(self) -> tuple[Link, ...]:
         """Say what the batch has at each path that other fields depend on."""
         for column in self.fields:
             for path in linked_to(column.rule):
-                self._require(path)
-        links = []
-        for path in self.options.linked_paths:
-            node = self.nodes.get(path)
-            if type(node) is Gapped:
-                node = node.node
-            field = node.field if type(node) is Slot else None
-            is_open = node is None or path in self.open_paths
-            links.append(Link(path, field, tuple(_fields_in(node)), is_open))
-        return tuple(links)
-
-
-class _ByKey(Sequence[Any]):
-    """The values of each key of some dicts, gathered only when they are asked for."""
-
-    def __init__(self, dicts: list[dict[Any, Any]], keys: tuple[Hashable, ...]) -> None:
-        self._dicts, self._keys = dicts, keys
-
-    def __len__(self) -> int:
-        return len(self._keys)
-
-    def __getitem__(self, place: Any) -> list[Any]:
-        key = self._keys[place]
-        return [one.get(key, ABSENT) for one in self._dicts]
-
-
-def _fields_in(node: Node | None) -> Iterator[int]:
-    """Yield the numbers of the fields at or below a node."""
-    if type(node) is Gapped:
-        yield from _fields_in(node.node)
-    elif type(node) is Branch:
-        for child in node.children.values():
-            yield from _fields_in(child)
-    elif type(node) is Slot and node.field is not None and node.what == "values":
-        yield node.field
-
-
-def _common_container(site: Site, values: list[Any], holders: Holders) -> Container:
-    """Return the container for a batch of these: the one that they all are, or else a dict."""
-    first, *others = containers = list(map(container_of, values))
-    if others.count(first) == len(others):
-        return with_batch_axes(first, 1)
-    if handler_of(first[0]):
-        raise errors.contexts_differ(site.path, containers, holders.indices)
-    return DICT
+                require(path, self.nodes, self.open_paths, self.options)
+        paths = self.options.linked_paths
+        return tuple([link_at(path, self.nodes, self.open_paths) for path in paths])

@@ -11,8 +11,10 @@ from anybatch._fill.api import ApiFill
 from anybatch._fill.checks import check_values
 from anybatch._fill.host import fill_host
 from anybatch._fill.residents import settled
+from anybatch._frameworks.adapter import Adapter
+from anybatch._kernel import kernel
 from anybatch._memory.allocator import Allocator
-from anybatch._plan.plan import Plan
+from anybatch._plan.plan import FieldPlan, Plan
 
 
 def fill(plan: Plan, columns: Iterable[Column], memory: Allocator) -> dict[Slot, Any]:
@@ -28,25 +30,39 @@ def fill(plan: Plan, columns: Iterable[Column], memory: Allocator) -> dict[Slot,
     """
     target = plan.schema.target
     arrays = {}
-    for field, column in zip(plan.fields, columns):  # noqa: B905 (strict= costs a small batch 3%)
-        schema = field.schema
-        if column.resident:
-            column = settled(column, schema, target, memory.in_worker)
-        if schema.cast.risky:
-            check_values(column, field, target)
-        # Samples that are still resident are batched where they are.
-        api = ApiFill(column, field, target) if column.resident else None
-        if api:
-            array = api.array()
+    for field, column in zip(plan.fields, columns):  # noqa: B905 (a small batch has no time for it)
+        slot, schema, placement, only_stacked = field
+        if only_stacked and not (column.resident or column.sparse):
+            # All that `_fill_field` would come to, for most fields.
+            array = arrays[slot] = memory.allocate(placement.shape, schema.cast.dtype)
+            kernel.stack(array, column.sources, placement.shapes, None, schema.filler)
         else:
-            array = memory.allocate(field.placement.shape, schema.cast.dtype)
-            fill_host(array, column, field, target)
-        arrays[field.slot] = array[0, ...] if schema.site.alone else array
-        for what, cast in schema.added.items():
-            table = added_array(what, column, field.placement, memory)
-            table = cast_table(table, cast, schema.site.path, target)
-            arrays[Slot(field.slot.field, what)] = api.upload(table) if api and cast.held else table
+            arrays |= _fill_field(column, field, target, memory)
     if plan.schema.row_mask:
         real_rows = np.arange(plan.row_count) < plan.sample_count
         arrays[ROW_MASK] = cast_table(real_rows, plan.schema.row_mask, "", target)
+    return arrays
+
+
+def _fill_field(
+    column: Column, field: FieldPlan, target: Adapter, memory: Allocator
+) -> dict[Slot, Any]:
+    """Return one field's array and its added keys."""
+    schema = field.schema
+    if column.resident:
+        column = settled(column, schema, target, memory.in_worker)
+    if schema.cast.risky:
+        check_values(column, field, target)
+    # Samples that are still resident are batched where they are.
+    api = ApiFill(column, field, target) if column.resident else None
+    if api:
+        array = api.array()
+    else:
+        array = memory.allocate(field.placement.shape, schema.cast.dtype)
+        fill_host(array, column, field, target)
+    arrays = {field.slot: array[0, ...] if schema.site.alone else array}
+    for what, cast in schema.added.items():
+        table = added_array(what, column, field.placement, memory)
+        table = cast_table(table, cast, schema.site.path, target)
+        arrays[Slot(field.slot.field, what)] = api.upload(table) if api and cast.held else table
     return arrays

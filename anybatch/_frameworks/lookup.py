@@ -22,6 +22,7 @@ _BUILT_IN = {
     "mlx": "MlxAdapter",
 }
 _NAMESPACES = {"jax.numpy": "jax", "mlx.core": "mlx"}  # those not named as their frameworks are
+_NUMPY = (np.ndarray, np.generic)
 
 _introduced: dict[str, Adapter] = {}  # adapters that were passed as `to`, by name
 
@@ -49,7 +50,7 @@ def resolve(to: Any) -> Adapter:
 
 def owner_of(value: Any) -> Adapter | None:
     """Return the adapter of an array's framework; `None` for NumPy and all that has none."""
-    if isinstance(value, np.ndarray | np.generic):
+    if isinstance(value, _NUMPY):
         return None
     cls: type = type(value)
     owner = _owner_of_type(cls)

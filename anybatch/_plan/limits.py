@@ -11,16 +11,18 @@ from anybatch._plan.plan import ArrayPlan, Plan
 
 def check_size(plan: Plan, columns: Columns, max_bytes: int | None) -> None:
     """Fail if the fields' arrays would take more than `max_bytes`, or than the machine has."""
-    sizes = [(slot.field, _bytes(array)) for slot, array in plan.arrays.items()]
-    total = sum([size for field, size in sizes if field is not None])
     limit = machine_memory() if max_bytes is None else max_bytes
-    if total > limit:
-        by_field: Counter[int] = Counter()
-        for field, size in sizes:
-            if field is not None:
-                by_field[field] += size
+    if sum(map(_bytes, plan.arrays.values())) <= limit:
+        return
+    by_field: Counter[int] = Counter()
+    for slot, array in plan.arrays.items():
+        if slot.field is not None:  # the row mask is not counted
+            by_field[slot.field] += _bytes(array)
+    if by_field.total() > limit:
         ((largest, _),) = by_field.most_common(1)
-        raise errors.too_large(columns.fields[largest], plan.fields[largest], total, limit)
+        raise errors.too_large(
+            columns.fields[largest], plan.fields[largest], by_field.total(), limit
+        )
 
 
 def check_shards(plan: Plan, row_mask: str | None) -> None:

@@ -1,7 +1,6 @@
 """Where each sample lies in a batched array. Plain data, shared by the fills and the layout."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -51,8 +50,7 @@ class Shift(NamedTuple):
     filler: Sizes | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Placement:
+class Placement(NamedTuple):
     """One batched array, and where in it each of the field's values lies.
 
     A value's *home* is its row, or under `Concat` its stretch of the joined axis.
@@ -231,7 +229,7 @@ class Placement:
         self.lengths().cumsum(out=offsets[1:])
         return offsets
 
-    def index(self) -> Sizes:
+    def index(self) -> Sizes:  # type: ignore[override]
         lengths = self.lengths()
         filler = self.shape[self.concat or 0] - lengths.sum()
         return np.arange(self.row_count + 1, dtype=np.int64).repeat(np.append(lengths, filler))

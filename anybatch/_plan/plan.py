@@ -93,11 +93,13 @@ class FieldPlan(NamedTuple):
     Attributes:
         slot: That of its values.
         placement: Where each sample goes. The added keys follow from this too.
+        only_stacked: Whether there is no more to do than to copy each sample to its row's start.
     """
 
     slot: Slot
     schema: FieldSchema
     placement: Placement
+    only_stacked: bool
 
 
 class Plan(NamedTuple):

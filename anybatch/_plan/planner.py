@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from operator import attrgetter
 
-from anybatch._columns.columns import ROW_MASK, Column, Columns, Slot
+from anybatch._columns.columns import ROW_MASK, Column, Columns, Slot, values_slot
 from anybatch._frameworks.adapter import Adapter
 from anybatch._frameworks.lookup import resolve
 from anybatch._options.options import Options
 from anybatch._plan import errors
 from anybatch._plan.cache import Cache
 from anybatch._plan.limits import check_shards, check_size
-from anybatch._plan.plan import ArrayPlan, FieldPlan, Plan, Schema
+from anybatch._plan.placement import Placement
+from anybatch._plan.plan import ArrayPlan, FieldPlan, FieldSchema, Plan, Schema
 from anybatch._plan.schema import make_schema
 from anybatch._plan.shapes import place_fields
 from anybatch._plan.shifts import is_count
@@ -56,8 +57,9 @@ def _make_plan(columns: Columns, schema: Schema, options: Options) -> Plan:
     placements = place_fields(columns, schema)
     fields, arrays = [], {}
     for number, (field, placement) in enumerate(zip(schema.fields, placements, strict=True)):
-        slot = Slot(number)
-        fields.append(FieldPlan(slot, field, placement))
+        slot = values_slot(number)
+        only_stacked = _is_only_stacked(columns.fields[number], field, placement)
+        fields.append(FieldPlan(slot, field, placement, only_stacked))
         arrays[slot] = ArrayPlan(field.site, placement.shape, field.cast)
         for what, cast in field.added.items():
             arrays[Slot(number, what)] = ArrayPlan(field.site, placement.shape_of(what), cast)
@@ -68,6 +70,16 @@ def _make_plan(columns: Columns, schema: Schema, options: Options) -> Plan:
         check_shards(plan, options.row_mask)
     check_size(plan, columns, options.max_bytes)
     return plan
+
+
+def _is_only_stacked(column: Column, field: FieldSchema, placement: Placement) -> bool:
+    if field.cast.risky or field.added or field.site.alone:
+        return False
+    if column.nested or column.masked or not column.dtypes:
+        return False
+    one_per_row = placement.concat is None and placement.rows is None
+    constant = not placement.axes or field.rule.mode == "constant"
+    return one_per_row and constant and placement.corners() is None
 
 
 def _choose_target(fields: Sequence[Column]) -> Adapter:
@@ -95,8 +107,10 @@ def _still_holds(schema: Schema, target: Adapter) -> bool:
 
 def _may_repeat(columns: Columns) -> bool:
     """Tell whether a plan follows from its key alone."""
+    if not all(map(_is_regular, columns.fields)):
+        return False
     linked = [columns.fields[link.field] for link in columns.links if link.field is not None]
-    return all(map(_is_regular, columns.fields)) and not any(map(is_count, linked))
+    return not any(map(is_count, linked))
 
 
 def _is_regular(column: Column) -> bool:

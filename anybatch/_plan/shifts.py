@@ -1,7 +1,6 @@
 """Planning `Concat(shift=)`: what is added to each sample's indices, and where filler points."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -40,7 +39,7 @@ def shifted(
     if filler is not None and filler.max() > limits(field.cast.dtype).max:
         raise errors.filler_overflows(column, field.cast, int(filler.max()))
     shift = Shift((ends - counts)[rows], per_entry, rule.value, counts[rows], filler)
-    return replace(placement, shift=shift)
+    return placement._replace(shift=shift)
 
 
 def is_count(column: Column) -> bool:

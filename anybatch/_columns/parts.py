@@ -1,0 +1,88 @@
+"""Taking one path's containers apart, into a list of values for each key."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from anybatch._columns import errors
+from anybatch._columns.columns import Holders
+from anybatch._kernel import kernel
+from anybatch._options.sites import Site
+from anybatch._trees.containers import (
+    DICT,
+    Container,
+    container_of,
+    handler_of,
+    split,
+    with_batch_axes,
+)
+from anybatch._trees.kinds import ABSENT
+
+Keys = tuple[Hashable, ...]
+Parts = tuple[Container, Keys, Sequence[Any]]  # the batch's container, its keys and their values
+
+
+class Uneven(Sequence[Any]):
+    """The values of each key of dicts whose keys differ, gathered only when they are asked for."""
+
+    def __init__(self, dicts: list[dict[Any, Any]]) -> None:
+        self._dicts = dicts
+        self.keys: Keys = tuple({key: None for one in dicts for key in one})
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __getitem__(self, place: Any) -> list[Any]:
+        key = self.keys[place]
+        return [one.get(key, ABSENT) for one in self._dicts]
+
+    def count_gaps(self) -> int:
+        """Return how often a dict lacks a key."""
+        return len(self.keys) * len(self._dicts) - sum(map(len, self._dicts))
+
+
+def take_apart(site: Site, values: list[Any], holders: Holders, types: tuple[type, ...]) -> Parts:
+    """Take apart values that are all one kind of container. `types` has their classes."""
+    if types == (dict,):
+        return _by_key(DICT, values)
+    cls = types[0]
+    if types in ((tuple,), (list,)):
+        return _by_position((cls, None), values, site, holders)
+    container = _common_container(site, values, holders)
+    if not issubclass(cls, tuple | list) or handler_of(cls):
+        return _by_key(container, list(map(split, values)))
+    _, positions, parts = _by_position(container, list(map(tuple, values)), site, holders, values)
+    return container, getattr(cls, "_fields", positions), parts
+
+
+def _by_key(container: Container, dicts: list[dict[Any, Any]]) -> Parts:
+    keys = tuple(dicts[0])
+    parts = kernel.gather(dicts, keys)
+    if parts is not None:
+        return container, keys, parts
+    uneven = Uneven(dicts)
+    return container, uneven.keys, uneven
+
+
+def _by_position(
+    container: Container,
+    sequences: list[Any],
+    site: Site,
+    holders: Holders,
+    originals: list[Any] | None = None,
+) -> Parts:
+    """`sequences` are plain tuples or lists. An error shows the `originals` that they came from."""
+    positions = tuple(range(len(sequences[0])))
+    parts = kernel.gather(sequences, positions)
+    if parts is None:
+        raise errors.lengths(site, originals or sequences, holders.indices)
+    return container, positions, parts
+
+
+def _common_container(site: Site, values: list[Any], holders: Holders) -> Container:
+    """Return the container for a batch of these: the one that they all are, or else a dict."""
+    first, *others = containers = list(map(container_of, values))
+    if others.count(first) == len(others):
+        return with_batch_axes(first, 1)
+    if handler_of(first[0]):
+        raise errors.contexts_differ(site.path, containers, holders.indices)
+    return DICT
