@@ -119,26 +119,35 @@ class FlatteningCollator(Collator):
     def wrap(self, field: Field, batched: Any) -> Any:
         if field.path:
             return batched
-        tokens, positions = batched["input_ids"], batched["position_ids"][None]
         _check_aligned(field, batched)
-        batched["position_ids"] = positions
-        if self.rule_at("labels") != Drop():
-            # Adding 0 copies in every framework, and keeps the class of a worker's arrays.
-            labels = batched["labels"] if "labels" in batched else tokens + 0
-            batched["labels"] = _filled(labels, positions == 0, self.ignored)
+        lengths = [len(text["input_ids"][0]) for text in field.values if text]
+        real_count, tokens = sum(lengths), batched["input_ids"]
+        if not real_count:
+            raise error(ShapeError, "input_ids", "is empty in every sample")
 
         # Flash attention takes no empty text, and leaves unwritten what is in no text.
-        lengths = [len(text["input_ids"][0]) for text in field.values if text]
-        if not any(lengths):
-            raise error(ShapeError, "input_ids", "is empty in every sample")
-        lengths = list(filter(None, [*lengths, tokens.shape[1] - sum(lengths)]))
-        ends = self._as_int32([list(accumulate(lengths, initial=0))])
-        batched["cu_seq_lens_q"] = batched["cu_seq_lens_k"] = ends
+        lengths = list(filter(None, [*lengths, tokens.shape[1] - real_count]))
+        offsets = self._as_int32([list(accumulate(lengths, initial=0))])
+        batched["position_ids"] = batched["position_ids"][None]
+        if not isinstance(self.rule_at("labels"), Drop):
+            batched["labels"] = self._labels(batched, offsets[:-1], real_count)
+        batched["cu_seq_lens_q"] = batched["cu_seq_lens_k"] = offsets
         batched["max_length_q"] = batched["max_length_k"] = max(lengths)
         if getattr(self.rule_at("input_ids"), "index", None) == "seq_idx":
             batched["seq_idx"] = self._as_int32([np.arange(len(lengths)).repeat(lengths)[None]])
         batched["use_cache"] = False  # with a cache, a model takes the row for one text
         return movable(batched)
+
+    def _labels(self, batch: dict[str, Any], starts: Any, real_count: int) -> Any:
+        """Return the batch's labels or tokens, ignored at each text's start and on filler."""
+        # Adding 0 copies in every framework, and keeps the class of a worker's arrays.
+        labels = batch["labels"] if "labels" in batch else batch["input_ids"] + 0
+        if not array_api_compat.is_writeable_array(labels):
+            xp = array_api_compat.array_namespace(labels)
+            return xp.where(batch["position_ids"] == 0, self.ignored, labels)
+        labels[0, starts] = self.ignored
+        labels[0, real_count:] = self.ignored
+        return labels
 
 
 def _texts(sample: Sample, joined: list[str], pad: _causal.PadToken, position: int) -> list[Sample]:
@@ -194,14 +203,6 @@ def _check_aligned(root: Field, batch: dict[str, Any]) -> None:
             problem = f"would not line up with the row of {total} tokens"
             advice = "Give it to every sample, and size options only to 'input_ids'."
             raise error(ShapeError, key, problem, advice=advice)
-
-
-def _filled(array: Any, where: Any, value: Any) -> Any:
-    """Return an array with a value in some cells: the same array, if its framework allows that."""
-    if not array_api_compat.is_writeable_array(array):
-        return array_api_compat.array_namespace(array).where(where, value, array)
-    array[where] = value
-    return array
 
 
 def _with_joined_labels(rules: Any) -> Any:
