@@ -21,7 +21,7 @@ PIP += --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 endif
 
-.PHONY: demo check test lint bench differential sanitize docs oldest clean
+.PHONY: demo check test lint bench soak differential sanitize docs oldest clean
 
 demo: $(VENV)/.demo
 	$(BIN)/python docs/examples/demo.py
@@ -41,6 +41,9 @@ lint: $(VENV)/.dev
 
 bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks
+
+soak: $(VENV)/.dev
+	$(BIN)/python -m tests.emit.soak
 
 # Options go in ARGS, as in ARGS="--seed 7 --count 1". `--help` lists them.
 differential: $(VENV)/.dev

@@ -12,6 +12,7 @@ from anybatch._frameworks.adapter import Adapter
 from anybatch._kernel import accelerated
 from anybatch._layout.layout import Layout
 from anybatch._layout.unbatch import unbatch
+from anybatch._memory.workers import consume_here
 from anybatch._options.rules import Concat, Drop, Keep, Pad, Same, Stack
 from anybatch._trees.containers import register
 
@@ -33,6 +34,7 @@ __all__ = [
     "StructureError",
     "accelerated",
     "batch",
+    "consume_here",
     "diagnose",
     "extend",
     "pack",

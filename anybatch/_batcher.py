@@ -41,7 +41,8 @@ class Batcher:
         skip_none: Leave out samples that are `None`. If all are, the batch is `None`.
         rows: Grow the batch axis with filler: to this size, or the smallest of these that fits.
         row_mask: The name of an added top-level key that marks the real rows.
-        max_bytes: Refuse a larger batch before allocating it. By default, the machine's memory.
+        max_bytes: Refuse a larger batch before allocating it. By default, the machine's memory
+            or its container's limit.
         return_layout: Return `(batch, layout)`.
         example: A sample that fixes the keys, dtypes and ranks of every batch, and the sizes of
             the axes that are neither padded nor concatenated. It is placed in no batch.

@@ -1,5 +1,6 @@
 """The workloads, with their peers and targets, and how one is measured."""
 
+import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -9,6 +10,7 @@ import numpy as np
 from torch.utils.data import DataLoader, default_collate
 
 import anybatch as ab
+from anybatch._memory.shared import ROUTES, SWITCH
 from benchmarks import peers, samples
 from benchmarks.timing import Timing, race
 
@@ -34,6 +36,7 @@ class Workload:
     by_hand: Callable[[list[Any]], peers.Call] | None = None
     in_worker: bool = False
     consume: Callable[[Any], Any] = id  # what the parent does with a batch from a worker
+    route: str = ""  # from the worker; by default, the best that the platform has
 
 
 class Result(NamedTuple):
@@ -111,6 +114,16 @@ NEARBY = [
     _like("volumes", "Fortran order", partial(samples.volumes, order="F")),
     _like("volumes", "with a mask", rules={"image": ab.Pad(axes=(1, 2, 3), mask=True)}),
     _like("images through a worker", "summed in the parent", consume=lambda made: made.sum()),
+    *(
+        Workload(
+            f"images through a worker: by {route}",
+            samples.images,
+            {DEFAULT: 5 if route == "memfd" else 1},
+            in_worker=True,
+            route=route,
+        )
+        for route in ROUTES
+    ),
 ]
 
 
@@ -119,7 +132,7 @@ def measure(workload: Workload, peers_with_no_target: bool = True) -> Result:
     batcher = ab.Batcher(**options)
     if workload.in_worker:
         calls = {
-            OURS: _through_worker(data, batcher),
+            OURS: _through_worker(data, batcher, workload.route),
             DEFAULT: _through_worker(data, default_collate),
         }
         check(calls[OURS](), calls[DEFAULT]())
@@ -183,13 +196,23 @@ def _then_to_jax(call: peers.Call) -> Any:
 _DRAINED = 40  # batches per turn, so that the two which a loader prefetched count for little
 
 
-def _through_worker(data: list[Any], collate: Any) -> peers.Call:
+def _through_worker(data: list[Any], collate: Any, route: str = "") -> peers.Call:
     def indices() -> Iterator[list[int]]:
         while True:
             yield list(range(len(data)))
 
-    loader: Any = DataLoader(data, batch_sampler=indices(), collate_fn=collate, num_workers=1)
+    loader: Any = DataLoader(
+        data,
+        batch_sampler=indices(),
+        collate_fn=collate,
+        num_workers=1,
+        worker_init_fn=partial(_take_route, route),
+    )
     return partial(next, iter(loader))
+
+
+def _take_route(route: str, worker_id: int) -> None:
+    os.environ[SWITCH] = route
 
 
 def _drain(next_batch: peers.Call, consume: Callable[[Any], Any]) -> None:

@@ -19,8 +19,8 @@ STORED_SAMPLES = [
 
 def test_the_public_names_are_exact():
     expected = """Adapter BatchError Batcher BudgetSampler Concat DTypeError Drop Keep Layout Pad
-        Report Same ShapeError Stack StructureError accelerated batch diagnose extend pack prefetch
-        register unbatch"""
+        Report Same ShapeError Stack StructureError accelerated batch consume_here diagnose extend
+        pack prefetch register unbatch"""
     public = [name for name in vars(ab) if not name.startswith("_")]
     assert sorted(ab.__all__) == sorted(public) == expected.split()
 

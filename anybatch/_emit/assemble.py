@@ -71,6 +71,8 @@ class _Assembly:
             made = self._passed_on(node.site.path, values)
         elif type(node) is Shared:
             (made,) = self._passed_on(node.site.path, node.values)
+            if self.memory.in_worker:
+                check_result(node.site.path, made)
         elif type(node) is Made:
             made = _function_result(node, self.memory)
         return self.wrap(node, made) if self.wrap else made

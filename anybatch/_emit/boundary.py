@@ -41,7 +41,7 @@ def fit_to_travel(path: str, values: list[Any], memory: Allocator) -> list[Any]:
 
 
 def check_result(path: str, result: Any) -> None:
-    """Make sure that a function's result will reach the parent as it is, or fail."""
+    """Make sure that a value outside any per-sample list will reach the parent, or fail."""
     check_travels(path, result)
 
     def check_for_grain(leaf: Any) -> Any:

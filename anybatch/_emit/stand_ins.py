@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 
 from anybatch._dtypes.casts import assign, first_changed
 from anybatch._dtypes.names import canonical
-from anybatch._emit.transport import Cargo, is_broadcast
+from anybatch._emit.transport import Cargo
 from anybatch._errors import BatchError
 from anybatch._frameworks.adapter import Adapter
 from anybatch._frameworks.lookup import resolve
 from anybatch._frameworks.stand_in import GrainStandIn, StandIn
+from anybatch._memory.pool import Pool
 from anybatch._memory.workers import in_grain_worker
 
 _classes: set[type] = set()
@@ -52,9 +53,8 @@ def _send(target: Adapter | None, made: Any) -> tuple[Any, ...]:
     if dtype != array.dtype and not first_changed(array, dtype, True):  # edited since the call
         array, edited = np.empty(array.shape, dtype), array
         assign(array, edited)
-    if is_broadcast(array):  # `emit` takes only contiguous arrays
-        array = array.copy()
-    return _receive, (target, Cargo(array), os.getpid())
+    array = np.asarray(array, order="C")  # as `emit` takes it
+    return _receive, (target, array if array.nbytes < Pool.SMALLEST else Cargo(array), os.getpid())
 
 
 def _receive(target: Adapter, array: NDArray[Any], sender: int) -> Any:

@@ -49,7 +49,7 @@ def view_key(array: NDArray[Any]) -> Hashable:
 
 
 def _repeated(array: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
-    repeated = np.broadcast_to(array, shape)
+    repeated = np.broadcast_to(np.require(array, requirements="W"), shape)
     repeated.flags.writeable = True  # torch warns of a read-only array
     return repeated
 

@@ -1,13 +1,70 @@
 """How large a batch may be by default."""
 
+import math
 import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
+from pathlib import Path, PurePosixPath
+
+_THIS_PROCESS = Path("/proc/self")
 
 
 @cache
 def machine_memory() -> float:
-    """Return the bytes of memory that this machine has, or infinity if it doesn't say."""
+    """Return the bytes that this process may use: the machine's, or its container's if fewer."""
+    return min(_physical_memory(), cgroup_limit(_THIS_PROCESS))
+
+
+def cgroup_limit(process: Path) -> float:
+    """Return the lowest memory limit on a process's cgroup and those around it, or infinity.
+
+    Args:
+        process: The process's folder in /proc.
+    """
+    limits = [limit for folder in _cgroups(process) for limit in _limits(folder)]
+    return min(limits, default=math.inf)
+
+
+def _physical_memory() -> float:
     try:
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     except (AttributeError, OSError, ValueError):  # Windows
-        return float("inf")
+        return math.inf
+
+
+def _cgroups(process: Path) -> Iterator[Path]:
+    """Yield the folders of a process's cgroups, and of those around them that are mounted."""
+    own = {}  # by the type of the file system
+    for controllers, path in re.findall(r"^\d+:([^:]*):(.*)$", _text(process / "cgroup"), re.M):
+        if not controllers:
+            own["cgroup2"] = PurePosixPath(path)
+        elif "memory" in controllers.split(","):
+            own["cgroup"] = PurePosixPath(path)
+    mounts = re.findall(r"^\S+ \S+ \S+ (\S+) (\S+) .* - (\S+) ", _text(process / "mountinfo"), re.M)
+    for root, mount_point, kind in mounts:
+        if kind in own:
+            for cgroup in (own[kind], *own[kind].parents):
+                with suppress(ValueError):  # it lies outside what is mounted here
+                    yield Path(_unescaped(mount_point), cgroup.relative_to(_unescaped(root)))
+
+
+def _limits(folder: Path) -> list[int]:
+    """Return the limits that a cgroup's files state, in version 2 or 1. "max" is none."""
+    texts = [_text(folder / name).strip() for name in ("memory.max", "memory.limit_in_bytes")]
+    # Version 1 also tells of the cgroups that a container can't see.
+    texts += re.findall(r"^hierarchical_memory_limit (\d+)", _text(folder / "memory.stat"), re.M)
+    return [int(text) for text in texts if text.isdigit()]
+
+
+def _text(file: Path) -> str:
+    try:
+        return os.fsdecode(file.read_bytes())
+    except OSError:
+        return ""
+
+
+def _unescaped(path: str) -> str:
+    """Undo mountinfo's octal escapes, as of a space."""
+    return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), path)

@@ -1,15 +1,16 @@
 """Reusing large buffers, whose page faults would otherwise cost more than the copy.
 
-There is no lock to be caught by a fork or a finalizer: each step on a deque is atomic, and a
-block is out of the deque while anyone looks at it or uses it.
+No Python code runs when a buffer comes back, since a Ctrl-C that lands in a finalizer is lost: a
+weak reference's callback is a deque's own `append`, and that deque's length bounds what is idle.
+There is no lock to be caught by a fork: each step on a deque is atomic, and a block is out of the
+deque while anyone looks at it or uses it.
 """
 
 import math
-import sys
 import weakref
 from collections import deque
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,50 +20,58 @@ from anybatch._dtypes.names import DType
 _ALIGNMENT = 64  # JAX takes such memory without a copy
 _SPARE_BATCHES = 4  # a consumer that releases several batches at once finds as many again
 _PATIENCE = 16  # calls for which an unused block is kept
+_MOST_SHELVES = 64
 
 
-class Block(Protocol):
-    address: int
-    size: int
-    last_used: int
+class Block:
+    """Aligned memory of this process alone."""
 
-
-class _Private:
     def __init__(self, size: int) -> None:
-        self.memory = np.empty(size + _ALIGNMENT, np.uint8)
-        start = self.memory.ctypes.data
-        self.address, self.size, self.last_used = start + -start % _ALIGNMENT, size, 0
+        whole = np.empty(size + _ALIGNMENT, np.uint8)
+        start = -whole.ctypes.data % _ALIGNMENT
+        self.memory = whole[start : start + size]
+        self.address, self.size = self.memory.ctypes.data, size
+
+
+class Loan(weakref.ref[Any]):
+    """A weak reference to a lease, which says what was lent, and in which call."""
+
+    __slots__ = ("block", "call")
+    block: Any
+    call: int
 
 
 class _Lease:
     """The base of one lent array. Every view, tensor and JAX alias of that array keeps it alive."""
 
-    def __init__(self, pool: "Pool", block: Block, size: int) -> None:
-        self.pool, self.block = weakref.ref(pool), block
-        data = (block.address, False)
+    loan: Loan
+
+    def __init__(self, address: int, size: int) -> None:
+        data = (address, False)
         self.__array_interface__ = {"version": 3, "shape": (size,), "typestr": "|u1", "data": data}
 
-    # At exit the module's globals may be gone before the last batch.
-    def __del__(self, exiting: Any = sys.is_finalizing) -> None:
-        if not exiting() and (pool := self.pool()):
-            pool.release(self.block)
+
+Shelf = deque[Loan]
 
 
 class Pool:
-    """Lends memory, and takes it back when nothing refers to it. It grows rather than blocks."""
+    """Lends memory, and takes it back when nothing refers to it. It grows rather than blocks.
+
+    The first array of each call goes back to the first shelf, the second to the second, and so on.
+    """
 
     SMALLEST = 1 << 17  # below this, malloc recycles well by itself
 
     def __init__(self) -> None:
-        self.idle: deque[Any] = deque()
+        self.shelves: dict[int, Shelf] = {}
         self.calls = 0
-        self._lent_now = self._most_lent = 0  # bytes, in one call
+        self._lent = 0  # arrays, in this call
 
     def begin(self) -> None:
         """Note the start of a call, and give back what has long been idle."""
         self.calls += 1
-        self._lent_now = 0
-        if self.idle and self.calls % _PATIENCE == 0:
+        self._lent = 0
+        if self.shelves and self.calls % _PATIENCE == 0:
             self._drop_unused()
 
     def lend(self, shape: tuple[int, ...], dtype: DType) -> NDArray[Any] | None:
@@ -70,43 +79,42 @@ class Pool:
         if dtype.hasobject:
             return None
         size = math.prod(shape) * dtype.itemsize
-        block = self._reuse(size) or self.make(_rounded_up(size))
+        shelf = self.shelves.setdefault(self._lent % _MOST_SHELVES, deque(maxlen=_SPARE_BATCHES))
+        self._lent += 1
+        block = self._reuse(shelf, size) or self.make(_rounded_up(size))
         if block is None:
             return None
-        self._lent_now += block.size
-        self._most_lent = max(self._most_lent, self._lent_now)
-        return np.ndarray(shape, dtype, np.asarray(_Lease(self, block, size)))
+        lease = _Lease(block.address, size)
+        lease.loan = self.watch(lease, block, shelf)
+        return np.ndarray(shape, dtype, np.asarray(lease))
 
-    def make(self, size: int) -> Block | None:
-        return _Private(size)
+    def make(self, size: int) -> Any:
+        """Return a new block, or `None`."""
+        return Block(size)
 
-    def release(self, block: Any) -> None:
-        """Take a block back, and drop the oldest if too much is idle."""
-        block.last_used = self.calls
-        self.idle.append(block)
-        idle_bytes = sum([idle.size for idle in self.idle.copy()])
-        with suppress(IndexError):  # another thread took the last one
-            while idle_bytes > _SPARE_BATCHES * self._most_lent:
-                idle_bytes -= self.idle.popleft().size
+    def watch(self, lease: object, block: Any, shelf: Shelf) -> Loan:
+        """Return the loan that puts a block on its shelf once its lease has ended."""
+        loan = Loan(lease, shelf.append)
+        loan.block, loan.call = block, self.calls
+        return loan
 
     def _drop_unused(self) -> None:
-        with suppress(IndexError):
-            for _ in range(len(self.idle)):
-                block = self.idle.popleft()
-                if self.calls - block.last_used <= _PATIENCE:
-                    self.idle.append(block)
+        for shelf in list(self.shelves.values()):
+            with suppress(IndexError):  # another thread took the last one
+                for _ in range(len(shelf)):
+                    loan = shelf.popleft()
+                    if self.calls - loan.call <= _PATIENCE:
+                        shelf.append(loan)
 
-    def _reuse(self, size: int) -> Block | None:
-        unfit, found = [], None
-        with suppress(IndexError):
-            while found is None:
-                block = self.idle.pop()  # the newest is the likeliest to be in the cache
-                if size <= block.size <= 2 * size:
-                    found = block
-                else:
-                    unfit.append(block)
-        self.idle.extend(reversed(unfit))
-        return found
+    def _reuse(self, own: Shelf, size: int) -> Any:
+        for shelf in (own, *self.shelves.copy().values()):
+            for _ in range(len(shelf)):
+                with suppress(IndexError):
+                    loan = shelf.pop()  # the newest is the likeliest to be in the cache
+                    if size <= loan.block.size <= 2 * size:
+                        return loan.block
+                    shelf.appendleft(loan)
+        return None
 
 
 def _rounded_up(size: int) -> int:

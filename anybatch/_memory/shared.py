@@ -1,179 +1,178 @@
-"""Recycled shared memory, from a loader's worker to its parent, on Linux.
+"""The recycled memory in which a loader's worker builds batches, and the tickets for them.
 
-A segment is a file in /dev/shm that never has a name, so it vanishes with the last process that
-has it open or mapped, however that process ends. The parent opens it through /proc, takes a shared
-lock, counts its claim in the header, maps it and closes the descriptor: the mapping alone holds
-the lock. The worker reuses a segment when all that it sent was claimed and no lock is left.
+A ticket offers the parent two routes: to map the worker's file (`memfd`), and where there is none
+or it may not be opened, to ask for its bytes (`stream`). The worker reuses a segment once its own
+arrays are gone, each ticket has been claimed, and no other process has it mapped.
 """
 
-import ctypes
-import mmap
+import math
 import os
-import weakref
+import sys
+import threading
+import time
 from collections import deque
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
 from anybatch._dtypes.names import DType
-from anybatch._memory.pool import Pool
+from anybatch._memory import memfd, stream
+from anybatch._memory.pool import Block, Loan, Pool, Shelf
 
-with suppress(ImportError):
-    import fcntl
+# For tests and benchmarks: set in a worker's environment, this forces a route.
+SWITCH = "_ANYBATCH_ROUTE"
+ROUTES = ("memfd", "unix", "tcp")
 
-DIRECTORY = "/dev/shm"
-_HEADER = mmap.PAGESIZE  # its first 8 bytes count the claims
-_MOST_SEGMENTS = 256  # each is a descriptor in the worker
-_COPIED = 1 << 20  # the parent copies out less than this, so that holding it costs no shared memory
+_MOST_FILES = 256  # each is a descriptor in the worker
+_MOST_SEGMENTS = 4096  # each ticket searches them
 _PATIENCE = 32  # calls for which a worker waits for a segment that the parent holds
+_TIDY_INTERVAL = 0.1  # seconds
 
 
 class Ticket(NamedTuple):
     """How the parent finds an array."""
 
-    path: str
-    inode: int
-    offset: int
+    file: memfd.FileAddress | None
+    socket: stream.SocketAddress | None
+    key: bytes
+    start: int
     shape: tuple[int, ...]
     dtype: DType
 
     def claim(self) -> NDArray[Any]:
-        try:
-            descriptor = os.open(self.path, os.O_RDWR)
-        except OSError as error:
-            raise ConnectionError(
-                f"can't get a batch from the worker that made it: {error}"
-            ) from None
-        try:
-            if os.fstat(descriptor).st_ino != self.inode:
-                raise ConnectionError("the worker that made this batch is gone")
-            size = int(np.prod(self.shape)) * self.dtype.itemsize
-            if size < _COPIED:
-                memory = np.empty(size, np.uint8)
-                os.preadv(descriptor, [memory.data], self.offset)
-            else:
-                fcntl.flock(descriptor, fcntl.LOCK_SH)
-                # Private, so that an edit reaches neither another claim nor another process.
-                mapping = _Mapping(descriptor, self.offset + size, mmap.MAP_PRIVATE)
-                memory = np.asarray(mapping)[self.offset :]
-            os.pwrite(descriptor, (_claims(descriptor) + 1).to_bytes(8), 0)
-        finally:
-            os.close(descriptor)
+        size = math.prod(self.shape) * self.dtype.itemsize
+        memory = self.file.claim(self.start, size) if self.file else None
+        if memory is None and self.socket:
+            memory = self.socket.fetch(self.key, self.start, size)
+        if memory is None:
+            raise ConnectionError("can't get a batch from the worker that made it")
         return memory.view(self.dtype).reshape(self.shape)
 
 
-class _Mapping:
-    """Unlike `mmap.mmap`, this keeps no descriptor."""
-
-    def __init__(self, descriptor: int, size: int, sharing: int) -> None:
-        libc, access = _libc(), mmap.PROT_READ | mmap.PROT_WRITE
-        self.address = libc.mmap(None, size, access, sharing, descriptor, 0)
-        if self.address == ctypes.c_void_p(-1).value:
-            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-        data = (self.address, False)
-        self.__array_interface__ = {"version": 3, "shape": (size,), "typestr": "|u1", "data": data}
-        weakref.finalize(self, libc.munmap, self.address, size).atexit = False
-
-
 class _Segment:
-    def __init__(self, size: int) -> None:
-        self.descriptor = os.open(DIRECTORY, os.O_TMPFILE | os.O_RDWR, 0o600)
-        weakref.finalize(self, os.close, self.descriptor).atexit = False
-        # Reserving the pages now gives an error here, rather than a bus error on first touch.
-        os.posix_fallocate(self.descriptor, 0, _HEADER + size)
-        self.mapping = _Mapping(self.descriptor, _HEADER + size, mmap.MAP_SHARED)
-        self.address, self.size = self.mapping.address + _HEADER, size
-        self.sent = self.last_used = 0
+    """A block that can be sent: a shared file's memory, or else private memory."""
 
-    def claimed(self) -> bool:
-        return _claims(self.descriptor) == self.sent
+    def __init__(self, size: int, file: memfd.SharedFile | None) -> None:
+        self.file = file
+        self.memory = (file or Block(size)).memory
+        self.address, self.size = self.memory.ctypes.data, size
+        self.key = os.urandom(stream.KEY_SIZE)
+        self.sent = self.streamed = 0
 
-    def unlocked(self) -> bool:
-        try:
-            fcntl.flock(self.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return False
-        fcntl.flock(self.descriptor, fcntl.LOCK_UN)
-        return True
+    def is_claimed(self) -> bool:
+        return self.sent == self.streamed + (self.file.claims() if self.file else 0)
+
+    def is_held(self) -> bool:
+        return self.file is not None and self.file.is_mapped_elsewhere()
 
 
 class SharedPool(Pool):
-    """The segments of one worker."""
+    """The segments of one worker.
 
-    def __init__(self) -> None:
+    Attributes:
+        shortage: Why a shared file could not be made, if that has happened.
+    """
+
+    def __init__(self, route: str) -> None:
         super().__init__()
-        self.shortage = ""  # why a segment could not be made
-        self._segments: dict[int, weakref.ref[_Segment]] = {}  # by address
-        self._away: deque[_Segment] = deque()  # let go of here, but maybe not by the parent
-        self._folder = f"/proc/{os.readlink('/proc/self')}/fd"
+        self.shortage = ""
+        self._makes_files = route == "memfd"
+        self._segments: WeakValueDictionary[bytes, _Segment] = WeakValueDictionary()  # by key
+        self._away: deque[tuple[Loan, Shelf]] = deque()
+        self._socket = None
+        with suppress(OSError):  # a sandbox may forbid it
+            self._socket = stream.serve(self._reading, over_tcp=route == "tcp")
+        threading.Thread(target=self._tidy, name="anybatch-tidy", daemon=True).start()
 
     def begin(self) -> None:
         super().begin()
-        with suppress(IndexError):
-            for _ in range(len(self._away)):
-                segment = self._away.popleft()
-                claimed = segment.claimed()  # first, since the lock is taken before the claim
-                if claimed and segment.unlocked():
-                    super().release(segment)
-                elif not claimed or self.calls - segment.last_used <= _PATIENCE:
-                    self._away.append(segment)
+        self._collect()
 
     def make(self, size: int) -> _Segment | None:
         if len(self._segments) >= _MOST_SEGMENTS:
             return None
-        try:
-            segment = _Segment(size)
-        except OSError as error:
-            self.idle.clear()
-            self.shortage = f"{size:,} bytes in {DIRECTORY}: {error.strerror}"
+        file = None
+        if self._makes_files and len(self._segments) < _MOST_FILES:
+            try:
+                file = memfd.SharedFile(size)
+            except OSError as error:
+                self.shortage = f"{size:,} bytes: {error.strerror}"
+        if not (file or self._socket):
             return None
-        segments, address = self._segments, segment.address
-        segments[address] = weakref.ref(segment, lambda _: segments.pop(address, None))
+        segment = _Segment(size, file)
+        self._segments[segment.key] = segment
         return segment
 
-    def release(self, block: _Segment) -> None:
-        block.last_used = self.calls
-        self._away.append(block)
+    def watch(self, lease: object, block: Any, shelf: Shelf) -> Loan:
+        loan = Loan(lease)  # its end is not enough here: the parent has a say too
+        loan.block, loan.call = block, self.calls
+        self._away.append((loan, shelf))
+        return loan
 
     def ticket(self, array: NDArray[Any]) -> Ticket | None:
-        """Promise an array to the parent, if it lies in a segment."""
-        if array.nbytes < self.SMALLEST or not array.flags.c_contiguous:
+        """Promise a large array to the parent. One that lies in no segment is copied into one."""
+        if array.nbytes < self.SMALLEST:
             return None
-        for reference in list(self._segments.values()):
+        segment = self._holding(array)
+        if segment is None:
+            copy = self.lend(array.shape, array.dtype)
+            if copy is None:
+                return None
+            copy[...] = array
+            return self.ticket(copy)
+        segment.sent += 1
+        file = segment.file.address if segment.file else None
+        start = array.ctypes.data - segment.address
+        return Ticket(file, self._socket, segment.key, start, array.shape, array.dtype)
+
+    def _holding(self, array: NDArray[Any]) -> _Segment | None:
+        address = array.ctypes.data
+        for reference in self._segments.valuerefs() if array.flags.c_contiguous else ():
             segment = reference()
-            if segment is None:
-                continue
-            start = array.ctypes.data - segment.address
-            if 0 <= start < segment.size:
-                segment.sent += 1
-                path = f"{self._folder}/{segment.descriptor}"
-                inode = os.fstat(segment.descriptor).st_ino
-                return Ticket(path, inode, _HEADER + start, array.shape, array.dtype)
+            if segment and 0 <= address - segment.address < segment.size:
+                return segment
         return None
+
+    @contextmanager
+    def _reading(self, key: bytes) -> Iterator[NDArray[np.uint8]]:
+        segment = self._segments[key]
+        try:
+            yield segment.memory
+        finally:
+            segment.streamed += 1
+
+    def _collect(self) -> None:
+        """Shelve the segments that are free, and forget those that the parent holds for long."""
+        with suppress(IndexError):  # another thread took the last one
+            for _ in range(len(self._away)):
+                loan, shelf = self._away.popleft()
+                # In this order: a ticket needs the lease, and the lock is taken before the claim.
+                delivered = loan() is None and loan.block.is_claimed()
+                if delivered and not loan.block.is_held():
+                    loan.call = self.calls
+                    shelf.append(loan)
+                elif not delivered or self.calls - loan.call <= _PATIENCE:
+                    self._away.append((loan, shelf))
+
+    def _tidy(self) -> None:
+        """Go on collecting while the worker is idle, since full shelves drop what is too much."""
+        while True:
+            time.sleep(_TIDY_INTERVAL)
+            self._collect()
 
 
 @cache
-def shared_pool(pid: int) -> SharedPool | None:
-    """Return this process's pool, or `None` where a parent couldn't open its segments."""
-    try:
-        reachable = hasattr(os, "O_TMPFILE") and os.stat("/proc/self/fd").st_uid == os.getuid()
-        return SharedPool() if reachable else None
-    except OSError:
-        return None
+def shared_pool(pid: int) -> SharedPool:
+    """Return the pool of this process, whose id is given so that a forked child gets its own."""
+    return SharedPool(os.environ.get(SWITCH) or _best_route())
 
 
-def _claims(descriptor: int) -> int:
-    return int.from_bytes(os.pread(descriptor, 8, 0))
-
-
-@cache
-def _libc() -> ctypes.CDLL:
-    libc = ctypes.CDLL(None, use_errno=True)
-    pointer, size, number = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
-    libc.mmap.argtypes = (pointer, size, number, number, number, ctypes.c_long)
-    libc.mmap.restype = pointer
-    libc.munmap.argtypes = (pointer, size)
-    return libc
+def _best_route() -> str:
+    if memfd.available():
+        return "memfd"
+    return "unix" if sys.platform == "linux" else "tcp"

@@ -6,11 +6,22 @@ from multiprocessing import current_process
 
 from anybatch._memory.shared import SharedPool, shared_pool
 
+_consumers: set[int] = set()  # processes
+
+
+def consume_here() -> None:
+    """Declare that this process uses the batches that it makes, although it is a daemon.
+
+    From then on it gets the target's own arrays, on the target's device. Call it in a task of a
+    `multiprocessing.Pool`, or give it as the pool's `initializer`.
+    """
+    _consumers.add(os.getpid())
+
 
 def in_worker() -> bool:
     """Tell whether batches made here are meant for another process."""
     # torch's and Grain's workers are daemons; training ranks are not.
-    return current_process().daemon
+    return current_process().daemon and os.getpid() not in _consumers
 
 
 def in_grain_worker() -> bool:

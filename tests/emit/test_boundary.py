@@ -2,6 +2,7 @@
 
 import multiprocessing
 import pickle
+import sys
 import types
 from multiprocessing.reduction import ForkingPickler
 
@@ -173,6 +174,15 @@ def test_an_error_from_a_samples_own_method_is_told_of():
         list(loader([Failing()], ab.Batcher()))
 
 
+def cap_memory(worker_id):
+    """Leave a worker less room than 64 copies of 8 MiB take."""
+    import psutil
+
+    if sys.platform == "linux":
+        process = psutil.Process()
+        process.rlimit(psutil.RLIMIT_AS, (process.memory_info().vms + (448 << 20),) * 2)
+
+
 @pytest.mark.parametrize(
     "share",
     [
@@ -187,7 +197,7 @@ def test_an_error_from_a_samples_own_method_is_told_of():
 def test_what_the_samples_share_is_sent_once(share, put):
     table = torch.arange(2 << 20, dtype=torch.float32)
     samples = [{"x": put(share(table))} for _ in range(64)]
-    (made,) = loader(samples, ab.Batcher(rules=KEEP))
+    (made,) = loader(samples, ab.Batcher(rules=KEEP), worker_init_fn=cap_memory)
     arrays = [host(one["inner"] if type(one) is dict else one.inner) for one in made["x"]]
     assert len(arrays) == 64 and len({array.ctypes.data for array in arrays}) == 1
     assert_same(arrays[-1], np.arange(2 << 20, dtype="f4"))
@@ -198,6 +208,12 @@ def test_a_broadcast_array_is_sent_once(way):
     values = [torch.arange(3).expand(10**12, 3), np.broadcast_to(np.arange(3), (10**12, 3))]
     for made in through_a_worker(values, way):
         assert made.shape == (10**12, 3) and made[-1].tolist() == [0, 1, 2]
+
+
+def test_more_large_arrays_than_a_worker_has_files_for():
+    samples = [{"x": in_an_object(np.full(1 << 15, n, "i4"))} for n in range(300)]
+    (made,) = loader(samples, ab.Batcher(rules=KEEP))
+    assert all((one.inner == n).all() for n, one in enumerate(made["x"])) and len(made["x"]) == 300
 
 
 def test_a_collate_function_sees_and_edits_what_is_kept():

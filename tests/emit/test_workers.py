@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import anybatch as ab
+from tests.emit.routes import descriptors, shared_files
 from tests.support import ROOT, assert_same, check, host, library_of, loader, run_python
 
 torch = pytest.importorskip("torch")
@@ -57,14 +58,9 @@ def assert_numbered(made, step, to, size):
     check(made["x"], indices[:, None].repeat(size, 1), to, "f4")
 
 
-def descriptors():
-    return len(os.listdir("/proc/self/fd"))
-
-
 def segments(pid="self"):
-    """The inodes of the shared files that a process has mapped, but for semaphores."""
-    with open(f"/proc/{pid}/maps") as maps:
-        return {line.split()[4] for line in maps if "/dev/shm/#" in line}
+    """The inodes of the shared files that a process has mapped."""
+    return set(shared_files(pid))
 
 
 @pytest.mark.parametrize("context", ["fork", pytest.param("spawn", marks=pytest.mark.spawns)])

@@ -1,0 +1,62 @@
+"""Ctrl-C is never swallowed. Python drops it in a finalizer, so none may run when a batch goes."""
+
+import sys
+from functools import partial
+
+import numpy as np
+import pytest
+
+import anybatch as ab
+from anybatch._memory.shared import ROUTES
+from tests.emit.routes import take_route
+from tests.support import loader, run_python
+
+LARGE = [np.ones(1 << 18)]
+
+
+def python_calls_in(clear):
+    calls = []
+    sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_code))
+    clear()
+    sys.setprofile(None)
+    return calls
+
+
+def test_no_python_runs_when_a_batch_or_its_batcher_goes():
+    batcher = ab.Batcher()
+    held = [batcher, *(batcher(LARGE) for _ in range(8)), ab.batch(LARGE)]
+    del batcher
+    assert python_calls_in(held.clear) == []
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has all the routes")
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("route", ROUTES)
+def test_no_python_runs_when_a_workers_batch_goes(route):
+    held = list(loader(LARGE, ab.Batcher(), worker_init_fn=partial(take_route, route)))
+    assert python_calls_in(held.clear) == []
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs an interval timer")
+def test_every_interrupt_is_raised():
+    code = """
+import signal, time
+import numpy as np
+import anybatch as ab
+
+batcher, samples, raised = ab.Batcher(), [np.ones(1 << 14)], 0
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+for attempt in range(300):
+    held = [batcher(samples) for _ in range(20)]
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 1e-6 * (1 + attempt))
+        held.clear()
+        while signal.getitimer(signal.ITIMER_REAL)[0]:
+            batcher(samples)
+        time.sleep(0.2)  # a signal that is still on its way ends this
+    except KeyboardInterrupt:
+        raised += 1
+print(raised)
+"""
+    done = run_python(code)
+    assert (done.stdout, done.stderr) == ("300\n", "")
