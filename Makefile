@@ -4,6 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
 TORCH ?= torch==2.13.0
+TORCHVISION ?= torchvision==0.28.0
 KERNEL := $(wildcard anybatch/_kernel/*.c anybatch/_kernel/*.h)
 
 # A file's tests stay in one process, in their order, so that a fixture such as Ray starts once.
@@ -71,6 +72,8 @@ $(VENV)/.demo: $(VENV)/.torch pyproject.toml setup.py $(KERNEL)
 	$(PIP) --group demo --editable ".[torch,jax]"
 	touch $@
 
+# torchvision gets a folder of its own: tests/integrations/test_detection.py says why.
 $(VENV)/.dev: $(VENV)/.torch pyproject.toml setup.py $(KERNEL)
 	$(PIP) --group dev --editable ".[torch,jax,monai,torchio,transformers,ray,progress]"
+	$(PIP) --no-deps --upgrade --target $(VENV)/apart $(TORCHVISION)
 	touch $@
