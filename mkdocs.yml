@@ -43,6 +43,7 @@ nav:
       - rules.md
       - structure.md
       - recipes.md
+      - graphs.md
       - dtypes.md
       - inputs.md
       - workers.md
