@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from anybatch._columns.labels import Labels
 from anybatch._dtypes.names import DType
 from anybatch._frameworks.adapter import Adapter
 from anybatch._kernel.python import Shape, Sizes
@@ -92,6 +93,7 @@ class Column(NamedTuple):
         sparse: Whether any array in the sources is a `Sparse`.
         masked: The indices of the samples with masked cells.
         resident: Whether any source is more than host memory: on a device, in a graph or traced.
+        labels: The distinct units and names of its values, if any has such.
         expected: What the example has here, if there is one.
     """
 
@@ -109,6 +111,7 @@ class Column(NamedTuple):
     sparse: bool = False
     masked: tuple[int, ...] = ()
     resident: bool = False
+    labels: frozenset[Labels] = frozenset()
     expected: Expected | None = None
 
     @property

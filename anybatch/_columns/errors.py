@@ -216,6 +216,13 @@ def dtype_unlike_the_example(column: Column, dtype: DType) -> BatchError:
     return fault(DTypeError, path, problem, groups=groups, advice=CHOOSE, fixes=[keep_fix(path)])
 
 
+def labels_unlike_the_example(column: Column, error: BatchError) -> BatchError:
+    """`error` is about the column's labels and the example's together."""
+    path, groups = column.site.path, {"in": column.holders.indices}
+    problem = f"{error.problem} from the example"
+    return fault(type(error), path, problem, groups=groups, advice=CHOOSE, fixes=[keep_fix(path)])
+
+
 # Added keys
 
 

@@ -19,6 +19,7 @@ from anybatch._columns.columns import (
     Slot,
 )
 from anybatch._columns.field import read_field
+from anybatch._columns.labels import BARE, check_labels
 from anybatch._columns.structure import Reader, read_freely
 from anybatch._columns.tables import Table, rows_of
 from anybatch._dtypes.names import family
@@ -153,6 +154,8 @@ class ExampleReader(Reader):
             raise errors.rank_unlike_the_example(column, expected.rank)
         if column.dtypes and expected.dtypes and family(column.dtype) != family(expected.dtype):
             raise errors.dtype_unlike_the_example(column, expected.dtype)
+        if column.dtypes and column.labels != expected.labels:
+            _check_labels(column, expected)
         fixed = Expected(expected.dtype, expected.largest)
         frameworks = column.frameworks or expected.frameworks
         return super()._array(column._replace(expected=fixed, frameworks=frameworks))
@@ -188,6 +191,15 @@ class ExampleReader(Reader):
     def _unlike(self, site: Site, values: Any, holders: Holders) -> BatchError:
         own = self.expected[site.path].values[0]
         return errors.unlike_the_example(site.path, own, values, holders.indices)
+
+
+def _check_labels(column: Column, expected: Column) -> None:
+    """Fail if the samples' units, or the names of their axes or columns, are not the example's."""
+    labels = [*(column.labels or [BARE]), *(expected.labels or [BARE])]
+    try:
+        check_labels(column.site.path, list(enumerate(labels)))
+    except BatchError as error:
+        raise errors.labels_unlike_the_example(column, error) from None
 
 
 def _stands_for(container: Container, expected: Container) -> bool:

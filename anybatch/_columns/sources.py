@@ -180,6 +180,7 @@ def read_one_by_one(site: Site, holders: Holders, values: list[Any]) -> Column:
         largest=tuple(table.max(axis=0).tolist()),
         shapes=table,
         frameworks=tuple(frameworks.values()),
+        labels=frozenset(one for r in readings.values() for one in r.labels) - {BARE},
         nested=Nest in map(type, sources),
         sparse=any(reading.sparse for reading in readings.values()),
         masked=tuple(index for index, reading in readings.items() if reading.masked),

@@ -175,3 +175,15 @@ def test_pack_compares_columns_and_axis_names(frame):
     square = xarray.DataArray(np.eye(2), dims=("y", "x"))
     with pytest.raises(ab.ShapeError, match="axis names"):
         list(ab.pack([{"x": square}, {"x": square.T}], 4))
+
+
+def test_labels_must_be_the_examples_too():
+    units = pint.UnitRegistry()
+    batcher = ab.Batcher(example={"x": 1.0 * units.m, "f": pd.DataFrame({"a": [1], "b": [2]})})
+    good = {"x": 2.0 * units.m, "f": np.array([[3, 4]])}
+    assert batcher([good])["x"].tolist() == [2.0]
+    for other in (2.0 * units.km, 2.0):
+        with pytest.raises(ab.DTypeError, match="'x' differs in its unit from the example"):
+            batcher([good | {"x": other}])
+    with pytest.raises(ab.ShapeError, match="order of its columns from the example"):
+        batcher([good | {"f": pd.DataFrame({"b": [1], "a": [2]})}])
