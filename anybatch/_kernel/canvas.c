@@ -23,16 +23,22 @@ static inline void stream_line(char *to, const char *from)
 {
 #if X86
     for (int k = 0; k < CACHE_LINE; k += 16)
-        _mm_stream_si128((__m128i *)(to + k), LOAD(from + k));
+        _mm_stream_si128((void *)(to + k), _mm_loadu_si128((const void *)(from + k)));
 #else
     memcpy(to, from, CACHE_LINE);
 #endif
 }
 
+/* 0 at the start of a cache line. */
+static inline npy_intp bytes_to_next_line(const char *address)
+{
+    return (CACHE_LINE - (uintptr_t)address) % CACHE_LINE;
+}
+
 /* `bytes` must reach the end of the first cache line. */
 void stream_bytes(char *to, const char *from, npy_intp bytes)
 {
-    npy_intp done = -(uintptr_t)to % CACHE_LINE;
+    npy_intp done = bytes_to_next_line(to);
     memmove(to, from, done);
     for (; done + CACHE_LINE <= bytes; done += CACHE_LINE)
         stream_line(to + done, from + done);
@@ -54,7 +60,7 @@ void pad_gap(const Canvas *canvas, char *gap, const char *end)
     if (canvas->stream && end - gap >= STREAM_BYTES && CACHE_LINE % canvas->itemsize == 0 &&
         (uintptr_t)gap % canvas->itemsize == 0) {
         char line[CACHE_LINE];
-        npy_intp head = -(uintptr_t)gap % CACHE_LINE;
+        npy_intp head = bytes_to_next_line(gap);
         repeat_filler(canvas, line, CACHE_LINE);
         memcpy(gap, line, head);
         for (gap += head; end - gap >= CACHE_LINE; gap += CACHE_LINE)

@@ -82,17 +82,17 @@ SPECIALIZED void convert(const Cast *cast, char *restrict to, const char *restri
     }
 }
 
-TARGET("avx2")
-static void convert_avx2(const Cast *cast, char *restrict to, const char *restrict from,
-                         npy_intp count)
+/* The same loops, which the compiler vectorizes by itself. */
+VECTORIZED static void convert_vectors(const Cast *cast, char *restrict to,
+                                       const char *restrict from, npy_intp count)
 {
     convert(cast, to, from, count);
 }
 
 void cast_items(const Cast *cast, char *to, const char *from, npy_intp count)
 {
-    if (CPU_HAS("avx2"))
-        convert_avx2(cast, to, from, count);
+    if (has_vectors)
+        convert_vectors(cast, to, from, count);
     else
         convert(cast, to, from, count);
 }

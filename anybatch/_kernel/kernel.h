@@ -3,8 +3,6 @@
 
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
-#include <stdbool.h>
-#include <stdint.h>
 #include <string.h>
 
 #define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
@@ -15,22 +13,7 @@
 #endif
 #include <numpy/arrayobject.h>
 
-/* For a loop that is written once and compiled anew for each constant argument. */
-#define SPECIALIZED static inline __attribute__((always_inline))
-
-/* Defining ANYBATCH_PORTABLE selects the plain loops that other processors run. */
-#if defined(__x86_64__) && !defined(ANYBATCH_PORTABLE)
-#include <immintrin.h>
-#define X86 1
-#define LOAD(address) _mm_loadu_si128((const __m128i_u *)(address))
-#define STORE(address, vector) _mm_storeu_si128((__m128i_u *)(address), vector)
-#define TARGET(feature) __attribute__((target(feature)))
-#define CPU_HAS(feature) __builtin_cpu_supports(feature)
-#else
-#define X86 0
-#define TARGET(feature)
-#define CPU_HAS(feature) false
-#endif
+#include "compiler.h"
 
 enum {
     CACHE_LINE = 64,
@@ -51,20 +34,26 @@ PyObject *try_stack(PyObject *const *args);
 PyObject *try_concatenate(PyObject *const *args);
 PyObject *try_mark(PyObject *const *args);
 
-/* A new reference to an item, or NULL if the list no longer has `length` items. Any call that
- * can run Python code, even an allocation, may have changed it. */
+/* Runs a statement while no other thread changes a list or a dict. Like the GIL, which does this
+ * where there is one, the lock is let go when the statement waits or runs Python code. */
+#ifdef Py_GIL_DISABLED
+#define LOCKED(container, statement)          \
+    do {                                      \
+        Py_BEGIN_CRITICAL_SECTION(container); \
+        statement;                            \
+        Py_END_CRITICAL_SECTION();            \
+    } while (0)
+#else
+#define LOCKED(container, statement) statement
+#endif
+
+/* A new reference to an item, or NULL if the list no longer has `length` items. Another thread may
+ * have changed it, and so may any call that can run Python code, even an allocation. */
 static inline PyObject *hold_item(PyObject *list, Py_ssize_t index, Py_ssize_t length)
 {
-    return PyList_GET_SIZE(list) == length ? Py_NewRef(PyList_GET_ITEM(list, index)) : NULL;
-}
-
-/* The name is interned, since CPython's attribute cache would keep thousands of its copies. */
-static inline PyObject *get_attribute(PyObject *object, const char *name)
-{
-    PyObject *key = PyUnicode_InternFromString(name);
-    PyObject *value = key ? PyObject_GetAttr(object, key) : NULL;
-    Py_XDECREF(key);
-    return value;
+    PyObject *item;
+    LOCKED(list, item = Py_SIZE(list) == length ? Py_NewRef(PyList_GET_ITEM(list, index)) : NULL);
+    return item;
 }
 
 /* Strided iteration */
@@ -115,6 +104,7 @@ typedef struct {
     npy_intp shape[MAX_AXES], strides[MAX_AXES];
 } View;
 
+bool prepare_views(void);
 bool view_tensor(PyObject *tensor, View *view);
 bool same_dtype(PyArray_Descr *a, PyArray_Descr *b);
 

@@ -2,7 +2,11 @@
 #define IMPORTS_NUMPY
 #include "kernel.h"
 
+/* The kernel's globals are all set by the import and only read after it, bar a cache in view.c. */
 static PyObject *twins;
+#if X86
+bool has_vectors;
+#endif
 
 static PyObject *hand_over(const char *name, PyObject *const *args, Py_ssize_t count)
 {
@@ -10,7 +14,10 @@ static PyObject *hand_over(const char *name, PyObject *const *args, Py_ssize_t c
     if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception))
         return NULL;
     PyErr_Clear();
-    PyObject *twin = get_attribute(twins, name);
+    /* The name is interned, since CPython's attribute cache would keep thousands of its copies. */
+    PyObject *key = PyUnicode_InternFromString(name);
+    PyObject *twin = key ? PyObject_GetAttr(twins, key) : NULL;
+    Py_XDECREF(key);
     PyObject *result = twin ? PyObject_Vectorcall(twin, args, (size_t)count, NULL) : NULL;
     Py_XDECREF(twin);
     return result;
@@ -43,7 +50,7 @@ PRIMITIVES(FUNCTION)
 
 static PyMethodDef methods[] = {PRIMITIVES(METHOD){NULL, NULL, 0, NULL}};
 
-static PyModuleDef module = {
+static PyModuleDef definition = {
     PyModuleDef_HEAD_INIT,
     .m_name = "anybatch._kernel.native",
     .m_doc = "The primitives in C.",
@@ -54,8 +61,16 @@ static PyModuleDef module = {
 PyMODINIT_FUNC PyInit_native(void)
 {
     import_array();
-    if (PyType_Ready(&ExportedType) < 0)
+#if X86
+    has_vectors = detect_avx2();
+#endif
+    if (PyType_Ready(&ExportedType) < 0 || !prepare_views())
         return NULL;
     twins = PyImport_ImportModule("anybatch._kernel.python");
-    return twins ? PyModule_Create(&module) : NULL;
+    PyObject *module = twins ? PyModule_Create(&definition) : NULL;
+#ifdef Py_GIL_DISABLED
+    if (module && PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED) < 0)
+        Py_CLEAR(module);
+#endif
+    return module;
 }

@@ -24,7 +24,7 @@ SPECIALIZED void prefetch(const char *base, npy_intp offset, npy_intp bytes)
     uintptr_t run = (uintptr_t)base + offset + Py_MIN(bytes, 0);
     if (Py_ABS(bytes) <= CHUNK_BYTES)
         for (uintptr_t at = run & -CACHE_LINE; at < run + Py_ABS(bytes); at += CACHE_LINE)
-            __builtin_prefetch((const void *)at);
+            PREFETCH((const char *)at);
 }
 
 static inline void move_packed(const Canvas *canvas, const Cast *cast, char *to, const char *from,

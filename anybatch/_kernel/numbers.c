@@ -11,6 +11,24 @@ static bool is_nest(PyObject *object)
     return PyList_CheckExact(object) || PyTuple_CheckExact(object);
 }
 
+/* No Python code runs while a nest is read, so under the GIL it stays as it is and its items can
+ * be borrowed. Without one they are held, and an item is NULL if it has gone. */
+#ifdef Py_GIL_DISABLED
+static PyObject *take_item(PyObject *nest, Py_ssize_t index)
+{
+    PyObject *item = NULL;
+    Py_BEGIN_CRITICAL_SECTION(nest);
+    if (index < Py_SIZE(nest))
+        item = Py_NewRef(PySequence_Fast_GET_ITEM(nest, index));
+    Py_END_CRITICAL_SECTION();
+    return item;
+}
+#define drop_item(item) Py_XDECREF(item)
+#else
+#define take_item(nest, index) PySequence_Fast_GET_ITEM(nest, index)
+#define drop_item(item) (void)(item)
+#endif
+
 static inline bool read_int(PyObject *number, int64_t *value)
 {
     /* Ints of one digit are read in place: a call for each would triple the time. */
@@ -64,22 +82,35 @@ SPECIALIZED Outcome read_row(PyObject **items, npy_intp count, int type, void *t
     return DONE;
 }
 
+static inline Outcome read_last_level(PyObject *nest, npy_intp count, int type, char *to)
+{
+    if (Py_SIZE(nest) != count)
+        return REFUSED;
+    PyObject **items = PySequence_Fast_ITEMS(nest);
+    switch (type) {
+    case NPY_BOOL: return read_row(items, count, NPY_BOOL, to);
+    case NPY_INT64: return read_row(items, count, NPY_INT64, to);
+    default: return read_row(items, count, NPY_DOUBLE, to);
+    }
+}
+
 static Outcome read_level(PyObject *nest, PyArrayObject *out, int axis, char *to)
 {
     npy_intp count = PyArray_DIM(out, axis);
-    if (!is_nest(nest) || Py_SIZE(nest) != count)
+    if (!is_nest(nest))
         return REFUSED;
-    PyObject **items = PySequence_Fast_ITEMS(nest);
+    Outcome outcome;
     if (axis == PyArray_NDIM(out) - 1) {
-        switch (PyArray_TYPE(out)) {
-        case NPY_BOOL: return read_row(items, count, NPY_BOOL, to);
-        case NPY_INT64: return read_row(items, count, NPY_INT64, to);
-        default: return read_row(items, count, NPY_DOUBLE, to);
-        }
+        LOCKED(nest, outcome = read_last_level(nest, count, PyArray_TYPE(out), to));
+        return outcome;
     }
-    Outcome outcome = DONE;
-    for (npy_intp i = 0; i < count && outcome == DONE; i++)
-        outcome = read_level(items[i], out, axis + 1, to + i * PyArray_STRIDE(out, axis));
+    outcome = Py_SIZE(nest) == count ? DONE : REFUSED;
+    for (npy_intp i = 0; i < count && outcome == DONE; i++) {
+        PyObject *item = take_item(nest, i);
+        char *row = to + i * PyArray_STRIDE(out, axis);
+        outcome = item ? read_level(item, out, axis + 1, row) : REFUSED;
+        drop_item(item);
+    }
     return outcome;
 }
 
@@ -92,24 +123,26 @@ static int type_of(PyObject *number)
     return PyBool_Check(number) ? NPY_BOOL : NPY_NOTYPE;
 }
 
-/* Follows first items down. Returns the rank, which is 0 unless they lead to a number. */
-static int measure(PyObject *nest, npy_intp *shape, int *type)
+/* Follows first items down from `axis`. Returns the rank, or 0 unless they lead to a number. */
+static int measure(PyObject *nest, int axis, npy_intp *shape, int *type)
 {
-    int rank = 0;
-    for (; is_nest(nest); nest = PySequence_Fast_GET_ITEM(nest, 0)) {
-        if (rank == MAX_RANK || !Py_SIZE(nest))
-            return 0;
-        shape[rank++] = Py_SIZE(nest);
+    if (!is_nest(nest)) {
+        *type = type_of(nest);
+        return *type == NPY_NOTYPE ? 0 : axis;
     }
-    *type = type_of(nest);
-    return *type == NPY_NOTYPE ? 0 : rank;
+    if (axis == MAX_RANK || !(shape[axis] = Py_SIZE(nest)))
+        return 0;
+    PyObject *first = take_item(nest, 0);
+    int rank = first ? measure(first, axis + 1, shape, type) : 0;
+    drop_item(first);
+    return rank;
 }
 
 /* Stops at PY_SSIZE_T_MAX. */
 static Py_ssize_t count_nest(PyObject *nest)
 {
     npy_intp shape[MAX_RANK];
-    int type, rank = measure(nest, shape, &type);
+    int type, rank = measure(nest, 0, shape, &type);
     Py_ssize_t count = rank ? shape[0] : 0;
     for (int axis = 1; axis < rank; axis++)
         count = shape[axis] > PY_SSIZE_T_MAX / count ? PY_SSIZE_T_MAX : count * shape[axis];
@@ -123,7 +156,9 @@ PyObject *try_count_numbers(PyObject *const *args)
         return NULL;
     Py_ssize_t total = 0;
     for (Py_ssize_t i = 0; i < PyList_GET_SIZE(lists); i++) {
-        Py_ssize_t count = count_nest(PyList_GET_ITEM(lists, i));
+        PyObject *nest = take_item(lists, i);
+        Py_ssize_t count = nest ? count_nest(nest) : 0;
+        drop_item(nest);
         total += Py_MIN(count, PY_SSIZE_T_MAX - total);
     }
     return PyLong_FromSsize_t(total);
@@ -132,7 +167,7 @@ PyObject *try_count_numbers(PyObject *const *args)
 static PyObject *read_nest(PyObject *nest)
 {
     npy_intp shape[MAX_RANK];
-    int type, rank = measure(nest, shape, &type);
+    int type, rank = measure(nest, 0, shape, &type);
     if (!rank)
         Py_RETURN_NONE;
     for (;;) {

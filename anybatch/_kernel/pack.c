@@ -1,12 +1,12 @@
 /* Packing strided or byte-swapped items into contiguous memory. */
-#include "kernel.h"
+#include "vector.h"
 
 SPECIALIZED void copy_item(char *to, const char *from, npy_intp size, bool swap)
 {
     if (swap) {
         uint64_t bits = 0;
         memcpy(&bits, from, size);
-        bits = __builtin_bswap64(bits);
+        bits = REVERSE_BYTES(bits);
         memcpy(to, (char *)&bits + sizeof bits - size, size);
     } else {
         memcpy(to, from, size);
@@ -42,7 +42,7 @@ void plan_shuffle(const Line *line, Shuffle *shuffle)
 {
     npy_intp size = line->itemsize, pixel = line->channels * size, step = line->step;
     shuffle->loads = 0;
-    if (!CPU_HAS("avx2") || pixel > 16 || !step)
+    if (!has_vectors || pixel > 16 || !step)
         return;
     npy_intp places[MAX_PLANES * 16], low = 0, high = 0, pixels = 16 / pixel;
     uint64_t left = 0; /* the bytes that no load covers yet */
@@ -85,31 +85,29 @@ void plan_shuffle(const Line *line, Shuffle *shuffle)
     shuffle->loads = loads;
 }
 
-#if X86
+#if X86 || NEON
 
-/* Collects the vectors that start at pixels `a` and `b`, one in each half of a register. */
-TARGET("avx2")
+/* Collects the vectors that start at pixels `a` and `b`, as the two halves of one. */
+VECTORIZED
 SPECIALIZED void shuffle_pair(const Line *line, const Shuffle *shuffle, char *restrict to,
                               const char *from, npy_intp a, npy_intp b, int planes, int loads)
 {
     const npy_intp step = line->step, pixel = line->channels * line->itemsize;
-    __m256i loaded[MAX_LOADS];
+    Vector loaded[MAX_LOADS];
     for (int k = 0; k < loads; k++)
-        loaded[k] = _mm256_set_m128i(LOAD(from + b * step + shuffle->offsets[k]),
-                                     LOAD(from + a * step + shuffle->offsets[k]));
+        loaded[k] = load_halves(from + a * step + shuffle->offsets[k],
+                                from + b * step + shuffle->offsets[k]);
     for (int plane = 0; plane < planes; plane++) {
-        __m256i pair = _mm256_setzero_si256();
-        for (int k = 0; k < loads; k++) {
-            __m128i mask = LOAD(shuffle->masks[k] + plane * 16);
-            pair |= _mm256_shuffle_epi8(loaded[k], _mm256_broadcastsi128_si256(mask));
-        }
-        STORE(to + plane * line->planes.to + a * pixel, _mm256_castsi256_si128(pair));
-        STORE(to + plane * line->planes.to + b * pixel, _mm256_extracti128_si256(pair, 1));
+        Vector pair = zero_vector();
+        for (int k = 0; k < loads; k++)
+            pair = merge(pair, pick_bytes(loaded[k], load_twice(shuffle->masks[k] + plane * 16)));
+        char *start = to + plane * line->planes.to;
+        store_halves(start + a * pixel, start + b * pixel, pair);
     }
 }
 
 /* `last` is the last pixel at which a vector may start. */
-TARGET("avx2")
+VECTORIZED
 SPECIALIZED void shuffle_with(const Line *line, const Shuffle *shuffle, char *restrict to,
                               const char *from, npy_intp last, int planes, int loads)
 {
@@ -120,7 +118,7 @@ SPECIALIZED void shuffle_with(const Line *line, const Shuffle *shuffle, char *re
     shuffle_pair(line, shuffle, to, from, Py_MIN(i, last), last, planes, loads);
 }
 
-TARGET("avx2")
+VECTORIZED
 static void shuffle_line(const Line *restrict line, const Shuffle *restrict shuffle,
                          char *restrict to, const char *from, npy_intp last)
 {
@@ -138,7 +136,7 @@ static void shuffle_line(const Line *restrict line, const Shuffle *restrict shuf
 void pack_line(const Line *line, const Shuffle *shuffle, char *to, const char *from, npy_intp n)
 {
     npy_intp done = 0;
-#if X86
+#if X86 || NEON
     if (shuffle->loads && n >= shuffle->reach) {
         shuffle_line(line, shuffle, to, from, n - shuffle->reach);
         done = n - shuffle->reach + shuffle->pixels;

@@ -28,7 +28,7 @@ typedef struct {
 
 static bool read_table(PyObject *object, npy_intp rows, int columns, Table *table)
 {
-    static const int64_t zero;
+    static const int64_t zero = 0;
     *table = (Table){(const char *)&zero, 0, 0};
     if (object == Py_None)
         return true;
@@ -111,7 +111,7 @@ static inline bool place(Job *job, PyObject *owner, const View *view, char *to,
     int rank = 0;
     for (int axis = 0, outer = job->out.rank - view->rank; axis < view->rank; axis++, outer++) {
         int64_t start = cell(starts, row, axis), first = Py_MAX(start, 0), last;
-        if (__builtin_add_overflow(start, view->shape[axis], &last))
+        if (add_overflows(start, view->shape[axis], &last))
             return false;
         last = Py_MIN(last, job->out.shape[outer]);
         if (last <= first)

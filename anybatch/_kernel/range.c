@@ -1,5 +1,5 @@
 /* Finding the least and the greatest value: `value_range`. */
-#include "kernel.h"
+#include "vector.h"
 
 #include <math.h>
 
@@ -7,54 +7,96 @@ typedef struct {
     double low, high;
 } Range;
 
-/* Compilers won't vectorize a float minimum by themselves. A NaN loses every comparison. */
-#define SCAN(T, least, greatest)                                             \
-    {                                                                        \
-        typedef T Vector __attribute__((vector_size(32)));                   \
-        const npy_intp lanes = sizeof(Vector) / sizeof(T);                   \
-        T low = greatest, high = least, item;                                \
-        npy_intp i = 0;                                                      \
-        if (line.from == sizeof(T) && line.size >= lanes) {                  \
-            Vector lows = (Vector){0} + low, highs = (Vector){0} + high, v;  \
-            for (; i + lanes <= line.size; i += lanes) {                     \
-                memcpy(&v, from + i * sizeof(T), sizeof v);                  \
-                __typeof__(v < v) less = v < lows, more = v > highs;         \
-                lows = (Vector)SELECT(less, v, lows);                        \
-                highs = (Vector)SELECT(more, v, highs);                      \
-            }                                                                \
-            for (int lane = 0; lane < lanes; lane++) {                       \
-                low = lows[lane] < low ? lows[lane] : low;                   \
-                high = highs[lane] > high ? highs[lane] : high;              \
-            }                                                                \
-        }                                                                    \
-        for (; i < line.size; i++) {                                         \
-            memcpy(&item, from + i * line.from, sizeof item);                \
-            low = item < low ? item : low;                                   \
-            high = item > high ? item : high;                                \
-        }                                                                    \
-        return (Range){(double)low, (double)high};                           \
-    }
-#define SELECT(mask, a, b) ((mask & (__typeof__(mask))a) | (~mask & (__typeof__(mask))b))
+#define EACH_KIND(X)                      \
+    X(U8, uint8_t, 0, UINT8_MAX)          \
+    X(I8, int8_t, INT8_MIN, INT8_MAX)     \
+    X(U16, uint16_t, 0, UINT16_MAX)       \
+    X(I16, int16_t, INT16_MIN, INT16_MAX) \
+    X(U32, uint32_t, 0, UINT32_MAX)       \
+    X(I32, int32_t, INT32_MIN, INT32_MAX) \
+    X(U64, uint64_t, 0, UINT64_MAX)       \
+    X(I64, int64_t, INT64_MIN, INT64_MAX) \
+    X(F32, float, -INFINITY, INFINITY)    \
+    X(F64, double, -INFINITY, INFINITY)
 
-SPECIALIZED Range scan(Kind kind, const char *from, Axis line)
+/* A NaN loses every comparison. */
+#define SCAN_ITEMS(KIND, T, least, greatest)                  \
+    case KIND: {                                              \
+        T low = greatest, high = least, item;                 \
+        for (npy_intp i = 0; i < line.size; i++) {            \
+            memcpy(&item, from + i * line.from, sizeof item); \
+            low = item < low ? item : low;                    \
+            high = item > high ? item : high;                 \
+        }                                                     \
+        return (Range){(double)low, (double)high};            \
+    }
+
+SPECIALIZED Range scan_items(Kind kind, const char *from, Axis line)
 {
     switch (kind) {
-    case U8: SCAN(uint8_t, 0, UINT8_MAX)
-    case I8: SCAN(int8_t, INT8_MIN, INT8_MAX)
-    case U16: SCAN(uint16_t, 0, UINT16_MAX)
-    case I16: SCAN(int16_t, INT16_MIN, INT16_MAX)
-    case U32: SCAN(uint32_t, 0, UINT32_MAX)
-    case I32: SCAN(int32_t, INT32_MIN, INT32_MAX)
-    case U64: SCAN(uint64_t, 0, UINT64_MAX)
-    case I64: SCAN(int64_t, INT64_MIN, INT64_MAX)
-    case F32: SCAN(float, -INFINITY, INFINITY)
-    default: SCAN(double, -INFINITY, INFINITY)
+        EACH_KIND(SCAN_ITEMS)
+    default: Py_UNREACHABLE();
     }
 }
 
-TARGET("avx2") static Range scan_avx2(Kind kind, const char *from, Axis line)
+#if X86 || NEON
+
+/* Widens the bounds of each lane to take in `bytes` of items, which are at least a vector. */
+VECTORIZED
+SPECIALIZED void scan_lanes(Kind kind, const char *from, npy_intp bytes, void *lows, void *highs)
 {
-    return scan(kind, from, line);
+    /* The last vector may overlap the one before, since to see an item twice changes nothing. */
+    const char *last = from + bytes - VECTOR_BYTES;
+    Vector low = extreme(load_vector(last), load_vector(lows), kind, false);
+    Vector high = extreme(load_vector(last), load_vector(highs), kind, true);
+    for (; from < last; from += VECTOR_BYTES) {
+        Vector items = load_vector(from);
+        low = extreme(items, low, kind, false);
+        high = extreme(items, high, kind, true);
+    }
+    store_vector(lows, low);
+    store_vector(highs, high);
+}
+
+#define SCAN_VECTORS(KIND, T, least, greatest)                     \
+    case KIND: {                                                   \
+        enum { LANES = VECTOR_BYTES / sizeof(T) };                 \
+        T low = greatest, high = least, lows[LANES], highs[LANES]; \
+        for (int lane = 0; lane < LANES; lane++) {                 \
+            lows[lane] = low;                                      \
+            highs[lane] = high;                                    \
+        }                                                          \
+        scan_lanes(KIND, from, bytes, lows, highs);                \
+        for (int lane = 0; lane < LANES; lane++) {                 \
+            low = Py_MIN(low, lows[lane]);                         \
+            high = Py_MAX(high, highs[lane]);                      \
+        }                                                          \
+        return (Range){(double)low, (double)high};                 \
+    }
+
+/* Compilers won't vectorize a float minimum by themselves. */
+VECTORIZED static Range scan_vectors(Kind kind, npy_intp itemsize, const char *from, Axis line)
+{
+    npy_intp bytes = line.size * itemsize;
+    if (line.from != itemsize || bytes < VECTOR_BYTES)
+        return scan_items(kind, from, line);
+    switch (kind) {
+        EACH_KIND(SCAN_VECTORS)
+    default: Py_UNREACHABLE();
+    }
+}
+
+#endif
+
+static inline Range scan(Kind kind, npy_intp itemsize, const char *from, Axis line)
+{
+#if X86 || NEON
+    if (has_vectors)
+        return scan_vectors(kind, itemsize, from, line);
+#else
+    (void)itemsize;
+#endif
+    return scan_items(kind, from, line);
 }
 
 static void widen(Range *range, const View *view)
@@ -64,7 +106,7 @@ static void widen(Range *range, const View *view)
         *range = (Range){-INFINITY, INFINITY};
         return;
     }
-    npy_intp bytes = PyDataType_ELSIZE(view->dtype);
+    npy_intp itemsize = PyDataType_ELSIZE(view->dtype), bytes = itemsize;
     for (int axis = 0; axis < view->rank; axis++)
         if (!view->shape[axis])
             return;
@@ -91,8 +133,7 @@ static void widen(Range *range, const View *view)
     PyThreadState *thread = bytes >= UNLOCK_BYTES ? PyEval_SaveThread() : NULL;
     Position at = {0};
     do {
-        Range part = CPU_HAS("avx2") ? scan_avx2(kind, from + at.from, line)
-                                     : scan(kind, from + at.from, line);
+        Range part = scan(kind, itemsize, from + at.from, line);
         range->low = Py_MIN(range->low, part.low);
         range->high = Py_MAX(range->high, part.high);
     } while (advance(&at, axes, rank));

@@ -1,51 +1,48 @@
 /* Transposing a tile of lines that start one item apart. */
-#include "kernel.h"
+#include "vector.h"
 
-#if X86
+#if X86 || NEON
 
-#define UNPACK(half, a, b)                           \
-    (size == 1   ? _mm256_unpack##half##_epi8(a, b)  \
-     : size == 2 ? _mm256_unpack##half##_epi16(a, b) \
-     : size == 4 ? _mm256_unpack##half##_epi32(a, b) \
-                 : _mm256_unpack##half##_epi64(a, b))
-
-/* Transposes two squares of 16 bytes a side, one in each half of the registers. `order` is the
- * order of bytes in the result. */
-TARGET("avx2")
-SPECIALIZED void turn_squares(char *to, const char *const *lines, npy_intp offset, __m256i order,
+/* Transposes two squares of 16 bytes a side, one in each half of the vectors. `order` is the order
+ * of bytes in the result. */
+VECTORIZED
+SPECIALIZED void turn_squares(char *to, const char *const *lines, npy_intp offset, Vector order,
                               int size)
 {
-    const int side = 16 / size;
-    __m256i rows[16], mixed[16];
+    const int side = HALF_BYTES / size;
+    Vector rows[HALF_BYTES], mixed[HALF_BYTES];
     for (int k = 0; k < side; k++)
-        rows[k] = _mm256_set_m128i(LOAD(lines[side + k] + offset), LOAD(lines[k] + offset));
-#pragma GCC unroll 4
+        rows[k] = load_halves(lines[k] + offset, lines[side + k] + offset);
+    UNROLLED
     for (int round = 1; round < side; round *= 2) {
         for (int k = 0; k < side / 2; k++) {
-            mixed[2 * k] = UNPACK(lo, rows[k], rows[k + side / 2]);
-            mixed[2 * k + 1] = UNPACK(hi, rows[k], rows[k + side / 2]);
+            mixed[2 * k] = interleave(rows[k], rows[k + side / 2], size, false);
+            mixed[2 * k + 1] = interleave(rows[k], rows[k + side / 2], size, true);
         }
         for (int k = 0; k < side; k++)
             rows[k] = mixed[k];
     }
     for (int k = 0; k < side; k++)
-        _mm256_storeu_si256((__m256i_u *)(to + k * TILE_LINES * size),
-                            _mm256_shuffle_epi8(rows[k], order));
+        store_vector(to + k * TILE_LINES * size, pick_bytes(rows[k], order));
 }
 
-TARGET("avx2")
+VECTORIZED
 SPECIALIZED void turn_tile(const Line *line, char *tile, const char *from, npy_intp n,
                            npy_intp rows, int size)
 {
     const char *lines[TILE_LINES];
-    npy_intp side = 16 / size, columns = 0;
+    npy_intp side = HALF_BYTES / size, columns = 0;
     for (npy_intp i = 0; i < n; i++)
         for (npy_intp channel = 0; channel < line->channels; channel++)
             lines[columns++] = from + i * line->step + channel * line->channel_step;
     while (columns % (2 * side))
         lines[columns++] = from; /* any line will do to complete a square */
-    __m128i bytes = _mm_setr_epi8(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
-    __m256i order = _mm256_broadcastsi128_si256(bytes ^ _mm_set1_epi8(line->swap ? size - 1 : 0));
+    uint8_t swapped[HALF_BYTES], kept[HALF_BYTES];
+    for (int k = 0; k < HALF_BYTES; k++) {
+        swapped[k] = (uint8_t)(k ^ (size - 1));
+        kept[k] = (uint8_t)k;
+    }
+    Vector order = line->swap ? load_twice(swapped) : load_twice(kept);
     for (npy_intp x = 0; x < columns; x += 2 * side)
         for (npy_intp y = 0; y < rows; y += side) {
             npy_intp row = Py_MIN(y, rows - side); /* the last square overlaps the one before */
@@ -53,7 +50,7 @@ SPECIALIZED void turn_tile(const Line *line, char *tile, const char *from, npy_i
         }
 }
 
-TARGET("avx2")
+VECTORIZED
 static bool turn(const Line *line, char *tile, const char *from, npy_intp n, npy_intp rows)
 {
     switch (line->itemsize) {
@@ -71,8 +68,8 @@ static bool turn(const Line *line, char *tile, const char *from, npy_intp n, npy
  * vector loop for them. */
 bool pack_tile(const Line *line, char *tile, const char *from, npy_intp n, npy_intp rows)
 {
-#if X86
-    return CPU_HAS("avx2") && rows * line->itemsize >= 16 && turn(line, tile, from, n, rows);
+#if X86 || NEON
+    return has_vectors && rows * line->itemsize >= HALF_BYTES && turn(line, tile, from, n, rows);
 #else
     (void)line, (void)tile, (void)from, (void)n, (void)rows;
     return false;

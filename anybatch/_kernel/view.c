@@ -20,49 +20,68 @@ typedef struct {
     int (*export_borrowed)(void *object, Tensor *tensor);
 } Exchange;
 
-static const Exchange *find_exchange(PyTypeObject *type)
+static PyObject *exchange_name;
+static PyArray_Descr *dtypes[NPY_NTYPES_LEGACY];
+
+/* Called by the import, so that no two threads race to be the first. */
+bool prepare_views(void)
 {
-    /* A column is nearly always of one type. The reference keeps its address from being reused. */
-    static PyObject *last_type;
-    static const Exchange *last_exchange;
-    if ((PyObject *)type == last_type)
-        return last_exchange;
-    Py_INCREF(type);
-    PyObject *capsule = get_attribute((PyObject *)type, "__dlpack_c_exchange_api__");
+    for (int type = 0; type < NPY_NTYPES_LEGACY; type++)
+        if (PyTypeNum_ISNUMBER(type) && !(dtypes[type] = PyArray_DescrFromType(type)))
+            return false;
+    exchange_name = PyUnicode_InternFromString("__dlpack_c_exchange_api__");
+    return exchange_name != NULL;
+}
+
+static const Exchange *ask_for_exchange(PyObject *type)
+{
+    PyObject *capsule = PyObject_GetAttr(type, exchange_name);
     const Exchange *exchange =
         capsule ? PyCapsule_GetPointer(capsule, "dlpack_exchange_api") : NULL;
     Py_XDECREF(capsule);
-    if (!exchange || exchange->major != DL_MAJOR || !exchange->export_borrowed) {
-        Py_DECREF(type);
-        return NULL;
+    return exchange && exchange->major == DL_MAJOR && exchange->export_borrowed ? exchange : NULL;
+}
+
+static const Exchange *find_exchange(PyObject *object)
+{
+#ifdef Py_GIL_DISABLED
+    /* A cache would need a lock, which a fork can catch in the hands of another thread. */
+    PyObject *type = PyObject_Type(object);
+    const Exchange *exchange = ask_for_exchange(type);
+#else
+    /* A column is nearly always of one type. The reference keeps its address from being reused. */
+    static PyObject *last_type;
+    static const Exchange *last_exchange;
+    if ((PyObject *)Py_TYPE(object) == last_type)
+        return last_exchange;
+    PyObject *type = PyObject_Type(object);
+    const Exchange *exchange = ask_for_exchange(type);
+    if (exchange) {
+        last_exchange = exchange;
+        Py_XSETREF(last_type, Py_NewRef(type));
     }
-    last_exchange = exchange;
-    Py_XSETREF(last_type, (PyObject *)type);
+#endif
+    Py_DECREF(type);
     return exchange;
 }
 
 static PyArray_Descr *find_dtype(const Tensor *tensor)
 {
-    static PyArray_Descr *dtypes[NPY_NTYPES_LEGACY];
-    int type;
     switch (tensor->code << 8 | tensor->bits) {
-    case DL_BOOL << 8 | 8: type = NPY_BOOL; break;
-    case DL_INT << 8 | 8: type = NPY_INT8; break;
-    case DL_INT << 8 | 16: type = NPY_INT16; break;
-    case DL_INT << 8 | 32: type = NPY_INT32; break;
-    case DL_INT << 8 | 64: type = NPY_INT64; break;
-    case DL_UINT << 8 | 8: type = NPY_UINT8; break;
-    case DL_UINT << 8 | 16: type = NPY_UINT16; break;
-    case DL_UINT << 8 | 32: type = NPY_UINT32; break;
-    case DL_UINT << 8 | 64: type = NPY_UINT64; break;
-    case DL_FLOAT << 8 | 16: type = NPY_FLOAT16; break;
-    case DL_FLOAT << 8 | 32: type = NPY_FLOAT32; break;
-    case DL_FLOAT << 8 | 64: type = NPY_FLOAT64; break;
+    case DL_BOOL << 8 | 8: return dtypes[NPY_BOOL];
+    case DL_INT << 8 | 8: return dtypes[NPY_INT8];
+    case DL_INT << 8 | 16: return dtypes[NPY_INT16];
+    case DL_INT << 8 | 32: return dtypes[NPY_INT32];
+    case DL_INT << 8 | 64: return dtypes[NPY_INT64];
+    case DL_UINT << 8 | 8: return dtypes[NPY_UINT8];
+    case DL_UINT << 8 | 16: return dtypes[NPY_UINT16];
+    case DL_UINT << 8 | 32: return dtypes[NPY_UINT32];
+    case DL_UINT << 8 | 64: return dtypes[NPY_UINT64];
+    case DL_FLOAT << 8 | 16: return dtypes[NPY_FLOAT16];
+    case DL_FLOAT << 8 | 32: return dtypes[NPY_FLOAT32];
+    case DL_FLOAT << 8 | 64: return dtypes[NPY_FLOAT64];
     default: return NULL; /* complex too: the table would hide a lazy conjugation */
     }
-    if (!dtypes[type])
-        dtypes[type] = PyArray_DescrFromType(type);
-    return dtypes[type];
 }
 
 /* A tensor without memory exports its offset from address 0, which only a low address can be. */
@@ -78,7 +97,7 @@ static bool has_memory(PyObject *object, const char *data, int itemsize)
 
 bool view_tensor(PyObject *object, View *view)
 {
-    const Exchange *exchange = find_exchange(Py_TYPE(object));
+    const Exchange *exchange = find_exchange(object);
     Tensor tensor;
     if (!exchange || exchange->export_borrowed(object, &tensor) != 0)
         return false;
@@ -91,8 +110,10 @@ bool view_tensor(PyObject *object, View *view)
     for (int axis = 0; axis < tensor.rank; axis++) {
         view->shape[axis] = (npy_intp)tensor.shape[axis];
         empty |= !tensor.shape[axis];
-        if (__builtin_mul_overflow(tensor.strides[axis], tensor.bits / 8, &view->strides[axis]))
+        int64_t stride = tensor.strides[axis];
+        if (stride < NPY_MIN_INTP / 8 || stride > NPY_MAX_INTP / 8) /* in bytes it may overflow */
             return false;
+        view->strides[axis] = (npy_intp)stride * (tensor.bits / 8);
     }
     view->data = (char *)((uintptr_t)tensor.data + tensor.byte_offset);
     return empty || has_memory(object, view->data, tensor.bits / 8);

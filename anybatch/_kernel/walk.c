@@ -3,11 +3,10 @@
 
 enum { MAX_TYPES = 32 };
 
-PyObject *try_types(PyObject *const *args)
+/* Puts new references to the distinct types in `seen`. Returns their number, or -1 if it can't. */
+static int find_types(PyObject *values, PyObject **seen)
 {
-    PyObject *values = args[0], *seen[MAX_TYPES], *last = NULL;
-    if (!PyList_CheckExact(values))
-        return NULL;
+    PyObject *last = NULL;
     int count = 0;
     for (Py_ssize_t i = 0; i < PyList_GET_SIZE(values); i++) {
         PyObject *type = (PyObject *)Py_TYPE(PyList_GET_ITEM(values, i));
@@ -22,11 +21,23 @@ PyObject *try_types(PyObject *const *args)
         /* A metaclass may have its own idea of which types are equal. */
         if (count == MAX_TYPES || Py_TYPE(type)->tp_hash != PyType_Type.tp_hash ||
             Py_TYPE(type)->tp_richcompare != PyType_Type.tp_richcompare)
-            return NULL;
+            return -1;
         seen[count++] = type;
     }
     for (int k = 0; k < count; k++)
-        Py_INCREF(seen[k]); /* before the allocation, which may run the collector */
+        Py_INCREF(seen[k]);
+    return count;
+}
+
+PyObject *try_types(PyObject *const *args)
+{
+    PyObject *values = args[0], *seen[MAX_TYPES];
+    if (!PyList_CheckExact(values))
+        return NULL;
+    int count;
+    LOCKED(values, count = find_types(values, seen));
+    if (count < 0)
+        return NULL;
     PyObject *result = PyTuple_New(count);
     for (int k = 0; k < count; k++) {
         if (result)
@@ -70,6 +81,13 @@ static bool gather_sequence(PyObject *items, PyObject *keys, PyObject *columns, 
     return true;
 }
 
+static bool gather_row(PyObject *item, PyObject *keys, PyObject *columns, Py_ssize_t row)
+{
+    if (PyDict_CheckExact(item))
+        return gather_dict(item, keys, columns, row);
+    return is_sequence(item) && gather_sequence(item, keys, columns, row);
+}
+
 static bool fill_columns(PyObject *containers, Py_ssize_t rows, PyObject *keys, PyObject *columns)
 {
     /* Lists with empty slots stay hidden from the collector, where Python code could find them. */
@@ -83,10 +101,11 @@ static bool fill_columns(PyObject *containers, Py_ssize_t rows, PyObject *keys, 
     }
     for (Py_ssize_t row = 0; row < rows; row++) {
         PyObject *item = hold_item(containers, row, rows);
-        bool done = item && (PyDict_CheckExact(item)
-                                 ? gather_dict(item, keys, columns, row)
-                                 : is_sequence(item) && gather_sequence(item, keys, columns, row));
-        Py_XDECREF(item);
+        if (!item)
+            return false;
+        bool done;
+        LOCKED(item, done = gather_row(item, keys, columns, row));
+        Py_DECREF(item);
         if (!done)
             return false;
     }
@@ -96,20 +115,31 @@ static bool fill_columns(PyObject *containers, Py_ssize_t rows, PyObject *keys, 
     return true;
 }
 
+typedef enum { ALIKE, UNLIKE, NOT_PLAIN } Widths;
+
+static Widths compare_widths(PyObject *containers, Py_ssize_t width)
+{
+    bool alike = true;
+    for (Py_ssize_t row = 0; row < PyList_GET_SIZE(containers); row++) {
+        PyObject *item = PyList_GET_ITEM(containers, row);
+        if (!PyDict_CheckExact(item) && !is_sequence(item))
+            return NOT_PLAIN;
+        alike &= (PyDict_CheckExact(item) ? PyDict_GET_SIZE(item) : Py_SIZE(item)) == width;
+    }
+    return alike ? ALIKE : UNLIKE;
+}
+
 PyObject *try_gather(PyObject *const *args)
 {
     PyObject *containers = args[0], *keys = args[1];
     if (!PyList_CheckExact(containers) || !PyTuple_CheckExact(keys))
         return NULL;
     Py_ssize_t rows = PyList_GET_SIZE(containers), width = PyTuple_GET_SIZE(keys);
-    bool alike = true;
-    for (Py_ssize_t row = 0; row < rows; row++) {
-        PyObject *item = PyList_GET_ITEM(containers, row);
-        if (!PyDict_CheckExact(item) && !is_sequence(item))
-            return NULL;
-        alike &= (PyDict_CheckExact(item) ? PyDict_GET_SIZE(item) : Py_SIZE(item)) == width;
-    }
-    if (!alike)
+    Widths widths;
+    LOCKED(containers, widths = compare_widths(containers, width));
+    if (widths == NOT_PLAIN)
+        return NULL;
+    if (widths == UNLIKE)
         Py_RETURN_NONE;
     PyObject *columns = PyList_New(width);
     if (columns && !fill_columns(containers, rows, keys, columns))

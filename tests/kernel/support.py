@@ -1,6 +1,7 @@
 """Arrays of any dtype and layout, and ways to compare what the twins make of them."""
 
 import math
+import os
 import warnings
 from contextlib import suppress
 from unittest import mock
@@ -33,8 +34,9 @@ lengths = st.sampled_from([1, 2, 3, 4, 5, 0, 9, 17, 40])
 
 
 def seeded(examples):
+    """Return the settings of a property test. Under an emulator, a variable asks for fewer."""
     return settings(
-        max_examples=examples,
+        max_examples=int(os.environ.get("ANYBATCH_TEST_EXAMPLES", examples)),
         derandomize=True,
         database=None,
         deadline=None,
