@@ -1,5 +1,6 @@
 """Taking one path's containers apart, into a list of values for each key."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -47,7 +48,8 @@ def take_apart(site: Site, values: list[Any], holders: Holders, types: tuple[typ
     cls = types[0]
     if types in ((tuple,), (list,)):
         return _by_position((cls, None), values, site, holders)
-    container = _common_container(site, values, holders)
+    may_differ = len(types) > 1 or cls is defaultdict or handler_of(cls)
+    container = _common_container(site, values, holders) if may_differ else container_of(values[0])
     if not issubclass(cls, tuple | list) or handler_of(cls):
         return _by_key(container, list(map(split, values)))
     _, positions, parts = _by_position(container, list(map(tuple, values)), site, holders, values)

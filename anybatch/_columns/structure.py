@@ -115,8 +115,10 @@ class Reader:
         if not site.whole:
             if kind in NUMERIC:
                 return self._array(read_one_by_one(site, holders, values))
+            if kind is MAPPING or (kind is RECORD and len(types) == 1):
+                return self._branch(site, values, holders, types)
             # A rule that matches a tuple may make one array of it.
-            if kind is MAPPING or (kind is TUPLE and not (site.matched and site.depth)):
+            if kind is TUPLE and not (site.matched and site.depth):
                 return self._branch(site, values, holders, types)
             if kind is LIST and self.room.take_plain_lists(values):
                 column = read_lists(site, holders, values)

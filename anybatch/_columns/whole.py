@@ -7,6 +7,7 @@ from typing import Any
 from anybatch._columns import errors
 from anybatch._columns.columns import Column, Holders, Shared
 from anybatch._columns.field import read_field
+from anybatch._dtypes.join import join
 from anybatch._kernel import kernel
 from anybatch._options.rules import Keep
 from anybatch._options.sites import Site
@@ -23,9 +24,10 @@ def kept_copies(site: Site, values: list[Any], holders: Holders) -> tuple[list[A
     if all_immutable(values):
         return values, []
     convert = type(site.rule) is Keep and site.rule.convert
-    copies, columns = [], []
+    copies, columns, paths = [], [], []
 
-    def take_in(array: Any) -> Any:
+    def take_in(path: str, array: Any) -> Any:
+        paths.append(path)
         columns.append(read_field(site.inside_kept, Holders([index]), [array], (type(array),)))
         return array
 
@@ -34,7 +36,28 @@ def kept_copies(site: Site, values: list[Any], holders: Holders) -> tuple[list[A
             copies.append(copied(value, site.depth, take_in if convert else None, convert == "all"))
         except OverLimit as limit:
             raise limit.error(site.path, [index]) from None
-    return copies, columns
+    return copies, _with_empty_lists_like_the_rest(columns, paths)
+
+
+def _with_empty_lists_like_the_rest(columns: list[Column], paths: list[str]) -> list[Column]:
+    """Give each `[]` the dtype and the other axes that the other samples have at its path."""
+    others: dict[str, list[Column]] = {
+        path: [] for path, c in zip(paths, columns, strict=True) if c.blank
+    }
+    for path, column in zip(paths, columns, strict=True):
+        if path in others and not column.blank:
+            others[path].append(column)
+
+    def like_the_rest(path: str, column: Column) -> Column:
+        if not (column.blank and others[path]):
+            return column
+        dtype = join(tuple({other.dtype for other in others[path]}))
+        item_shapes = {other.largest[1:] for other in others[path]}
+        item_shape = item_shapes.pop() if len(item_shapes) == 1 else ()
+        typed = column if dtype is None else column._replace(dtype=dtype)
+        return typed.emptied((0, *item_shape))
+
+    return list(map(like_the_rest, paths, columns))
 
 
 def shared(site: Site, values: list[Any], holders: Holders) -> Shared:

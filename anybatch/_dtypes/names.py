@@ -71,6 +71,7 @@ def family(dtype: DType) -> object:
     return dtype.str if dtype.kind == "V" else dtype.kind
 
 
+@lru_cache(maxsize=256)
 def limits(dtype: DType) -> Any:
     """Return the `iinfo` or `finfo` of a numeric dtype."""
     library = sys.modules["ml_dtypes"] if is_extension(dtype) else np

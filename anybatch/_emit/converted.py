@@ -15,7 +15,7 @@ def with_converted_arrays(kept: Kept, arrays: Mapping[Slot, Any], target: Adapte
     """Return a per-sample list in which each array is the target's copy of it."""
     slots, everything = iter(kept.converted), kept.site.rule.convert == "all"
 
-    def convert(original: Any) -> Any:
+    def convert(path: str, original: Any) -> Any:
         made = arrays[next(slots)]
         return _in_the_class_of(original, made, target) if everything else made
 

@@ -23,27 +23,41 @@ def checked_offsets(
     """
     placement = field.placement
     offsets = placement.per_element(shift.offsets, shift.per_entry)
-    if not indices.size:
-        return offsets.astype(indices.dtype)
-    if indices.min() < 0:
-        negative = indices < 0
-        strays = negative if shift.sentinel is None else negative & (indices != shift.sentinel)
-        if strays.any():
-            raise errors.negative_indices(
-                field.schema, _by_sample(indices, strays, column, placement)
-            )
-        offsets = np.where(negative, 0, offsets)
-    most = limits(indices.dtype).max
-    if int(indices.max()) + int(shift.offsets.max()) > most:
-        sums = indices.astype(object) + offsets
-        if wrong := _by_sample(sums, sums > most, column, placement):
-            raise errors.shift_overflows(field.schema, wrong, target)
     assert shift.counts is not None  # only a stored layout lacks them
     beyond = indices >= placement.per_element(shift.counts, shift.per_entry)
-    if beyond.any():
+    if indices.size and indices.min() < 0:
+        offsets = np.where(_sentinels(indices, shift, column, field), 0, offsets)
+    any_beyond, most = beyond.any(), limits(indices.dtype).max
+    # Indices within their counts can't exceed the sum of those.
+    if indices.size and (any_beyond or (shift.offsets[-1] + shift.counts[-1]).max() > most):
+        _check_sums(indices, offsets, column, field, target)
+    if any_beyond:
         wrong = _by_sample(indices, beyond, column, placement)
         warnings.warn(errors.indices_beyond(field.schema, wrong), RuntimeWarning, stacklevel=1)
-    return offsets.astype(indices.dtype)  # these may wrap where the sums, which fit, don't
+    return offsets.astype(indices.dtype, copy=False)  # they may wrap where the sums don't
+
+
+def _sentinels(
+    indices: NDArray[Any], shift: Shift, column: Column, field: FieldPlan
+) -> NDArray[np.bool_]:
+    """Return where the indices are negative, or fail if any of those is not the sentinel."""
+    negative = indices < 0
+    strays = negative if shift.sentinel is None else negative & (indices != shift.sentinel)
+    if strays.any():
+        wrong = _by_sample(indices, strays, column, field.placement)
+        raise errors.negative_indices(field.schema, wrong)
+    return negative
+
+
+def _check_sums(
+    indices: NDArray[Any], offsets: NDArray[Any], column: Column, field: FieldPlan, target: Adapter
+) -> None:
+    """Fail if an index overflows its dtype once shifted."""
+    most = limits(indices.dtype).max
+    if int(indices.max()) + int(offsets.max()) > most:
+        sums = indices.astype(object) + offsets
+        if wrong := _by_sample(sums, sums > most, column, field.placement):
+            raise errors.shift_overflows(field.schema, wrong, target)
 
 
 def _by_sample(

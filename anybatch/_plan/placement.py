@@ -133,7 +133,7 @@ class Placement(NamedTuple):
     def real_and_filler(self) -> tuple[Index, Index]:
         """Return the index of all the values' elements, and that of the filler after them."""
         before = [slice(None)] * (self.concat or 0)
-        total = int(self.shapes[:, self.concat].sum())
+        total = sum(self.shapes[:, self.concat].tolist())
         return (*before, slice(total), ...), (*before, slice(total, None), ...)
 
     def entries(self) -> int:

@@ -17,14 +17,17 @@ def all_immutable(values: list[Any]) -> bool:
 
 
 def copied(
-    value: Any, depth: int, convert: Callable[[Any], Any] | None = None, number_lists: bool = False
+    value: Any,
+    depth: int,
+    convert: Callable[[str, Any], Any] | None = None,
+    number_lists: bool = False,
 ) -> Any:
     """Return a value with fresh lists and dicts. Raises `OverLimit`.
 
     Args:
         value: Anything.
         depth: How far below the whole sample it lies.
-        convert: If given, each array inside is replaced with what this makes of it.
+        convert: If given, each array inside is replaced with what this makes of its path and it.
         number_lists: Whether lists of numbers count as arrays for that.
     """
 
@@ -42,7 +45,7 @@ def copied(
 
     def on_leaf(path: str, leaf: Any) -> Any:
         if convert and is_array(leaf):
-            return convert(leaf)
+            return convert(path, leaf)
         return leaf.copy() if type(leaf) is list else leaf
 
     def on_container(path: str, container: Any, children: dict[Any, Any]) -> Any:

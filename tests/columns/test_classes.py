@@ -109,13 +109,18 @@ def test_register_without_functions_needs_a_registry():
 
 def test_convert_all_takes_lists_of_numbers_too_and_gives_them_back(collate, to):
     target = {"boxes": [[0.5, 1], [2, 3]], "labels": [1, 2], "rings": [[1], [2, 3]], "id": 7}
-    samples = [{"t": target | {"size": (4, 5), "names": ["a"]}}, {"t": {"labels": []}}]
+    samples = [
+        {"t": target | {"size": (4, 5), "names": ["a"]}},
+        {"t": {"labels": [], "boxes": [], "areas": []}},
+    ]
     made, layout = collate(samples, rules={"t": ab.Keep(convert="all")}, return_layout=True)
     first, second = made["t"]
     check(first["boxes"], target["boxes"], to)
     check(first["labels"], [1, 2], to)
     check(first["rings"][1], [2, 3], to)
-    check(second["labels"], [], to, "f4")
+    check(second["labels"], [], to, "i8")
+    check(second["boxes"], np.zeros((0, 2)), to)
+    check(second["areas"], [], to, "f4")
     assert (first["id"], first["size"], first["names"]) == (7, (4, 5), ["a"])
     assert ab.unbatch(made, pickle.loads(pickle.dumps(layout))) == samples
 
