@@ -15,7 +15,7 @@ from anybatch._trees.paths import MAX_FIELDS, MAX_GAPS
 _BYTES_PER_NUMBER = 8
 _BYTES_PER_LIST = 200  # an array's own, and its place in a nest
 # However small the batch must be, this much may be read: a cast or a cut may shrink it.
-_LEAST_ROOM = 256 << 20
+LEAST_ROOM = 256 << 20
 
 
 class Room:
@@ -24,7 +24,7 @@ class Room:
     __slots__ = ("_bytes", "_fields", "_gaps")
 
     def __init__(self, max_bytes: int | None) -> None:
-        self._bytes = machine_memory() if max_bytes is None else max(max_bytes, _LEAST_ROOM)
+        self._bytes = machine_memory() if max_bytes is None else max(max_bytes, LEAST_ROOM)
         self._fields, self._gaps = MAX_FIELDS, MAX_GAPS
 
     def take_fields(self, site: Site, count: int) -> None:
