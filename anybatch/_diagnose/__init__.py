@@ -39,9 +39,7 @@ def diagnose(dataset: Any, *, limit: int | None = None) -> Report:
     """
     if limit is not None:
         limit = whole_number("limit", limit, 1)
-    census = Census()
-    for index, sample in load(dataset, limit):
-        census.add(index, sample)
+    census = Census(load(dataset, limit), sparse_as_dense=False)
     fields = {field.path: summary(field) for field in listed_fields(census.root)}
     problems = list(find_problems(census, own_targets(census)))
     return make_report(census.count, fields, problems, choose_options(census))

@@ -2,22 +2,25 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 from anybatch._diagnose.axis import Axis
 from anybatch._diagnose.loading import LOADING_ERRORS, Failure
 from anybatch._diagnose.samples import Samples, commonest, union
-from anybatch._diagnose.sketch import ABSENT_SKETCH, Sketch, sketch
-from anybatch._diagnose.variant import Variant, commonest_first
+from anybatch._diagnose.sketch import ABSENT_SKETCH, sketch
+from anybatch._diagnose.variant import Sketch, Variant, commonest_first
 from anybatch._frameworks.adapter import Adapter
+from anybatch._trees.equality import same
 from anybatch._trees.kept import copied
-from anybatch._trees.kinds import CONTAINERS, EMPTY, LIST, MAPPING, RECORD
-from anybatch._trees.paths import TOO_DEEP, TooDeep
+from anybatch._trees.kinds import ARRAY, CONTAINERS, EMPTY, LIST, MAPPING, RECORD
+from anybatch._trees.paths import OverLimit
 
 T = TypeVar("T")
 
 _MOST_VARIANTS = 64  # of one field
+_MOST_STATIC_VALUES = 8  # of one field, that are told apart
 _MOST_FAILURES = 64  # that are told apart
 _MOST_EXTRA_KEYS = 64  # of a container, beyond those of its widest value
 _MOST_FIELDS = 10_000
@@ -28,6 +31,8 @@ class VariantCensus:
 
     Attributes:
         element_count: The number of their elements, all together.
+        smallest: Their least size on each axis.
+        largest: Their greatest size on each axis.
         stand_ins: One for the first value, and for each axis one that differs from it there.
     """
 
@@ -35,16 +40,23 @@ class VariantCensus:
         self.samples = Samples()
         self.element_count = 0
         self.stand_ins = [copied(first.stand_in, 0)]  # the dataset may reuse its lists
-        self._fixed_sizes = dict(enumerate(first.shape))  # by axis, where none has differed yet
+        self.smallest = self.largest = first.shape
 
     def add(self, index: int, value: Sketch) -> None:
         self.samples.add(index)
         self.element_count += value.element_count
-        differing = [axis for axis, size in self._fixed_sizes.items() if value.shape[axis] != size]
-        if differing:
+        ranges = zip(self.smallest, self.largest, value.shape, strict=True)
+        if any(least == most != size for least, most, size in ranges):
             self.stand_ins.append(copied(value.stand_in, 0))
-        for axis in differing:
-            del self._fixed_sizes[axis]
+        self.smallest = tuple(map(min, self.smallest, value.shape))
+        self.largest = tuple(map(max, self.largest, value.shape))
+
+
+class StaticValue(NamedTuple):
+    """One value of a field that JAX takes for static, and the samples that have it."""
+
+    value: Any
+    samples: Samples
 
 
 @dataclass(slots=True)
@@ -66,6 +78,8 @@ class FieldCensus:
 
     Attributes:
         axes_by_rank: The sizes of its values. Empty lists are left out, as they show no rank.
+        static_values: Its distinct values, if JAX takes it for static. Beyond a few, the last
+            stands for all the rest.
         too_many: `"keys"` or `"kinds of value"` if there were too many of those to follow.
         not_followed: The samples in which that happened.
     """
@@ -75,6 +89,7 @@ class FieldCensus:
         self.variants: dict[Variant, VariantCensus] = {}
         self.axes_by_rank: dict[int, list[Axis]] = {}
         self.containers: dict[Hashable, ContainerCensus] = defaultdict(ContainerCensus)
+        self.static_values: list[StaticValue] = []
         self.too_many: str | None = None
         self.not_followed = Samples()
 
@@ -136,6 +151,27 @@ class FieldCensus:
         for axis, size in zip(self.axes_by_rank[rank], value.shape, strict=True):
             axis.add(index, size)
 
+    def add_static_value(self, index: int, value: Any) -> None:
+        for known in self.static_values:
+            with suppress(Exception):  # values that can't be compared don't count as the same
+                if same(known.value, value):
+                    known.samples.add(index)
+                    return
+        if len(self.static_values) < _MOST_STATIC_VALUES:
+            self.static_values.append(StaticValue(copied(value, 0), Samples()))
+        self.static_values[-1].samples.add(index)
+
+    def recount_empty_arrays(self) -> None:
+        """Count arrays of shape `(0,)` as empty lists if others have a higher rank."""
+        if all((variant.rank or 0) <= 1 for variant in self.of_kind(ARRAY, LIST)):
+            return
+        for variant in [variant for variant in self.variants if variant.empty_array]:
+            # Its dtype still tells it from other empty arrays, by `source_dtypes`.
+            as_empty = variant._replace(kind=EMPTY, dtype=None, number_rank=None, empty_array=False)
+            self.variants[as_empty] = self.variants.pop(variant)
+        if all(variant.rank != 1 or variant.kind is EMPTY for variant in self.variants):
+            self.axes_by_rank.pop(1, None)
+
     def stop_following(self, index: int, too_many: str) -> None:
         self.too_many = too_many
         self.not_followed.add(index)
@@ -160,21 +196,25 @@ class Census:
         frameworks: Those of the samples' arrays other than NumPy, by name.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, samples: Iterable[tuple[int, Any]], sparse_as_dense: bool) -> None:
+        """Count samples, each given with its index. A `Failure` may stand for one."""
         self.count = 0
         self.root = FieldCensus("", is_root=True)
         self.none_samples = Samples()
         self.failures: dict[str, FailureCensus] = {}
         self.frameworks: dict[str, Adapter] = {}
         self._fields_left = _MOST_FIELDS
+        for index, sample in samples:
+            self._add_sample(index, sample, sparse_as_dense)
+        for one in self.root.all_fields():
+            one.recount_empty_arrays()
 
-    def add(self, index: int, sample: Any) -> None:
-        """Count one sample, or the `Failure` that stands for it."""
+    def _add_sample(self, index: int, sample: Any, sparse_as_dense: bool) -> None:
         self.count += 1
         if sample is None:
             self.none_samples.add(index)
             return
-        found = _sketch_or_failure(sample)
+        found = _sketch_or_failure(sample, sparse_as_dense)
         if isinstance(found, Failure):
             self._add_failure(index, found)
         else:
@@ -205,7 +245,8 @@ class Census:
 
     def _add_children(self, field: FieldCensus, index: int, value: Sketch) -> None:
         kind = LIST if value.variant.kind is EMPTY else value.variant.kind
-        container = field.containers[value.variant.record or kind]
+        record = value.variant.record
+        container = field.containers[record.cls if record else kind]
         children = container.children
         container.most_keys = max(container.most_keys, len(value.children))
         keys_left = container.most_keys + _MOST_EXTRA_KEYS - len(children)
@@ -226,14 +267,16 @@ class Census:
         container.samples.add(index)
         for key in children if has_named_keys else value.children:
             self._add_value(children[key], index, value.children.get(key, ABSENT_SKETCH))
+        for key, static_value in value.static_values.items():
+            children[key].add_static_value(index, static_value)
 
 
-def _sketch_or_failure(sample: Any) -> Sketch | Failure:
+def _sketch_or_failure(sample: Any, sparse_as_dense: bool) -> Sketch | Failure:
     if isinstance(sample, Failure):
         return sample
     try:
-        return sketch(sample)
-    except TooDeep:
-        return Failure(TOO_DEEP)
+        return sketch(sample, sparse_as_dense)
+    except OverLimit as limit:
+        return Failure(limit.problem)
     except LOADING_ERRORS as error:  # a lazy mapping loads when it is read
         return Failure.of(error)

@@ -5,7 +5,13 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from anybatch._diagnose.census import Census, FieldCensus
-from anybatch._diagnose.trial import Conflict, common_target, find_padding, own_targets
+from anybatch._diagnose.trial import (
+    Conflict,
+    common_target,
+    find_padding,
+    is_static,
+    own_targets,
+)
 from anybatch._frameworks.adapter import Adapter
 from anybatch._options.rules import Keep
 from anybatch._trees.kinds import GAP
@@ -46,6 +52,8 @@ def _settings(
 ) -> list[Setting]:
     """Return what a field and those below it need."""
     keep = [Setting("rules", field.path, Keep())]
+    if is_static(field, targets):
+        return keep if len(field.static_values) > 1 else []
     found = find_padding(field, field.variants, targets)
     if field.has_kind(GAP) or (isinstance(found, Conflict) and found.is_missing):
         return [Setting("missing", field.path, "keep")]  # "fill" would pass zeros off as data

@@ -7,9 +7,9 @@ from anybatch._diagnose.census import Census, FieldCensus
 from anybatch._diagnose.fields import listed_axes, listed_fields, lists_children
 from anybatch._diagnose.report import Problem
 from anybatch._diagnose.samples import Samples, commonest, few_off, union
-from anybatch._diagnose.trial import Conflict, find_padding
+from anybatch._diagnose.trial import Conflict, find_padding, is_static
 from anybatch._diagnose.variant import Variant, commonest_first
-from anybatch._diagnose.wording import beside, either, problem, with_message
+from anybatch._diagnose.wording import beside, contrast, either, problem, with_message
 from anybatch._frameworks.adapter import Adapter
 from anybatch._trees.kinds import EMPTY, GAP, TUPLE
 
@@ -40,6 +40,9 @@ class _FieldChecks:
         self.remaining = list(field.variants)
 
     def problems(self) -> Iterator[Problem]:
+        if is_static(self.field, self.targets):
+            yield from self._static_values()
+            return
         is_leaf = not lists_children(self.field)  # else the children have checks of their own
         yield from self._unreadable()
         if is_leaf:
@@ -51,6 +54,12 @@ class _FieldChecks:
         if is_leaf:
             yield from self._odd_dtypes()
             yield from self._ragged_inside()
+
+    def _static_values(self) -> Iterator[Problem]:
+        groups = [static.samples for static in self.field.static_values]
+        _, *others = sorted(groups, key=lambda samples: -samples.count)
+        if others:
+            yield self._problem("is static under JAX, but differs between samples", union(others))
 
     def _unreadable(self) -> Iterator[Problem]:
         blamed = [variant for variant in self.remaining if variant.unreadable]
@@ -101,7 +110,7 @@ class _FieldChecks:
             if found.is_missing:
                 yield self._missing(blamed, samples)
             else:
-                yield self._problem(found.description + self._contrast(blamed), samples)
+                yield self._problem(self._described(found, blamed), samples)
 
     def _missing(self, gaps: list[Variant], lacking: Samples) -> Problem:
         """Return the problem of a field that some samples lack. It names the smaller side."""
@@ -111,14 +120,17 @@ class _FieldChecks:
         ways = {"missing" if variant.kind is GAP else "None" for variant in gaps}
         return self._problem(f"is {either(sorted(ways))} in some samples", lacking)
 
-    def _contrast(self, blamed: list[Variant]) -> str:
-        """Say how the blamed variants differ from the usual one, if their descriptions would."""
+    def _described(self, conflict: Conflict, blamed: list[Variant]) -> str:
+        """Describe a conflict, with how the blamed variants differ from the usual one."""
         if not self.remaining:
-            return ""
+            return conflict.description
         usual = self.field.commonest_first(self.remaining)[0]
-        if any(variant.category == usual.category for variant in blamed):
-            return ""
-        return f": {beside(blamed, usual)}"
+        if usual.record and all(
+            one.record and one.record.cls is usual.record.cls for one in blamed
+        ):
+            return "differs in what its class holds beside its children"
+        difference = contrast(blamed, usual)
+        return f"{conflict.description}: {difference}" if difference else conflict.description
 
     def _odd_sizes(self) -> Iterator[Problem]:
         for number, axis in enumerate(listed_axes(self.field)):

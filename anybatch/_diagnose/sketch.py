@@ -1,94 +1,147 @@
 """Reducing a sample to what a `Batcher` can tell apart, without its data."""
 
-import math
-from collections.abc import Iterator, Mapping
-from functools import lru_cache
-from types import MappingProxyType
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from anybatch._columns.columns import Column, Holders, Nest, arrays_in
-from anybatch._columns.field import read_field, read_lists
-from anybatch._diagnose.casts import unfit_dtypes
-from anybatch._diagnose.stand_ins import NamedAxes, Unreadable, array_stand_in, record_stand_in
-from anybatch._diagnose.variant import Variant
-from anybatch._dtypes.join import KIND_RANK
-from anybatch._dtypes.names import DType, dtype_name, number_kind
-from anybatch._errors import BatchError
-from anybatch._frameworks.lookup import to_host
+from anybatch._columns.limits import LEAST_ROOM, bytes_to_read
+from anybatch._columns.sparse import is_sparse
+from anybatch._diagnose.sketch_array import sketch_array
+from anybatch._diagnose.stand_ins import record_stand_in
+from anybatch._diagnose.variant import RecordClass, Sketch, Variant
 from anybatch._kernel.python import Shape
-from anybatch._options.sites import Sites
-from anybatch._trees.containers import split
+from anybatch._trees.containers import container_of, handler_of, split
 from anybatch._trees.kept import copied
 from anybatch._trees.kinds import (
     ABSENT,
+    ARRAY,
+    CONTAINERS,
     EMPTY,
     GAP,
     KEPT,
     LIST,
     MAPPING,
     NONE,
-    NUMBER,
     NUMBERS,
     NUMERIC,
     RECORD,
     TUPLE,
+    item_kinds,
     kind_of,
     kind_of_sequence,
     leaf_kinds,
 )
-from anybatch._trees.paths import MAX_DEPTH, TooDeep
-
-_FIELD_WITHOUT_A_RULE = Sites({}, {}, pad=False).at("field")
-_ONE_SAMPLE = Holders([0])
-
-
-class Sketch(NamedTuple):
-    """One value of a sample, without its data.
-
-    Attributes:
-        stand_in: A light value that a `Batcher` treats as it would the real one.
-        shape: Its shape, or its outer bounds if it is ragged inside.
-        element_count: The number of elements that it really has.
-        children: The sketches of what a container holds, by key.
-    """
-
-    variant: Variant
-    stand_in: Any
-    shape: Shape = ()
-    element_count: int = 0
-    children: Mapping[Any, "Sketch"] = MappingProxyType({})
-
+from anybatch._trees.paths import MAX_CONTAINERS, MAX_DEPTH, OverLimit, TooDeep
+from anybatch._trees.pytrees import static_fields
 
 ABSENT_SKETCH = Sketch(Variant(GAP, "absent"), ABSENT)
 
 
-def sketch(value: Any, depth: int = 0) -> Sketch:
-    """Sketch a value that lies `depth` steps below the whole sample, and all in it.
+class _TooManyFields(OverLimit):
+    problem = f"holds more than {MAX_CONTAINERS:,} fields"
+
+
+class _ListsTooLarge(OverLimit):
+    problem = f"holds lists that would take more than {LEAST_ROOM >> 20} MiB to read"
+
+
+class _Done(NamedTuple):
+    """A container that was sketched, and what it counted for. To hold it keeps its id its own."""
+
+    container: Any
+    sketch: Sketch
+    field_count: int
+    list_bytes: int
+
+
+def sketch(sample: Any, sparse_as_dense: bool) -> Sketch:
+    """Sketch a sample and all in it.
+
+    Args:
+        sample: Any sample.
+        sparse_as_dense: Read sparse arrays as under a rule that names them.
 
     Raises:
-        TooDeep: No option could batch it.
+        OverLimit: It is too deep or too large.
     """
-    kind = kind_of(value)
-    if kind is LIST:
-        kind = kind_of_sequence(value, min(depth, 1))  # only the whole sample is read otherwise
-    if kind is NONE:
-        return Sketch(Variant(kind, "None"), None)
-    variant = Variant(kind, type(value).__name__)
-    if kind is KEPT:
-        return _sketch_kept(value, variant, depth)
-    if kind in NUMERIC:
-        return _sketch_array(value, variant)
-    if depth >= MAX_DEPTH:
-        raise TooDeep
-    children = {key: sketch(child, depth + 1) for key, child in split(value).items()}
-    if kind is MAPPING:
-        return Sketch(variant, {}, children=children)
-    if kind is RECORD:
-        cls: type = type(value)
-        return Sketch(variant._replace(record=cls), record_stand_in(cls), children=children)
-    return _sketch_sequence(value, variant, children, depth)
+    return _Sketcher(sparse_as_dense).visit(sample, depth=0)
+
+
+class _Sketcher:
+    """Sketches one sample. A container that it holds twice is read once, but counts twice."""
+
+    def __init__(self, sparse_as_dense: bool) -> None:
+        self._sparse_as_dense = sparse_as_dense
+        self._field_count = 0
+        self._list_bytes = 0
+        self._done: dict[tuple[int, int], _Done] = {}  # by id and depth
+
+    def visit(self, value: Any, depth: int) -> Sketch:
+        kind = kind_of(value)
+        if kind not in CONTAINERS:
+            return self._sketch(value, kind, depth)
+        if done := self._done.get((id(value), depth)):
+            self._count(done.field_count, done.list_bytes)
+            return done.sketch
+        fields_before, bytes_before = self._field_count, self._list_bytes
+        result = self._sketch(value, kind, depth)
+        counted = self._field_count - fields_before, self._list_bytes - bytes_before
+        self._done[id(value), depth] = _Done(value, result, *counted)
+        return result
+
+    def _sketch(self, value: Any, kind: str, depth: int) -> Sketch:
+        if kind is NONE:
+            return Sketch(Variant(kind, "None"), None)
+        if kind is LIST:
+            kind = kind_of_sequence(value, min(depth, 1))  # only the whole sample is read otherwise
+            if kind in (ARRAY, KEPT):
+                self._count(list_bytes=_bytes_to_read(value))
+        variant = Variant(kind, type(value).__name__)
+        if self._sparse_as_dense and is_sparse(value):
+            return sketch_array(value, variant._replace(kind=ARRAY, sparse=True))
+        if kind is KEPT:
+            return _sketch_kept(value, variant, depth)
+        if kind in NUMERIC:
+            return sketch_array(value, variant)
+
+        if depth >= MAX_DEPTH:
+            raise TooDeep
+        parts = split(value)
+        self._count(field_count=len(parts))
+        children = {key: self.visit(part, depth + 1) for key, part in parts.items()}
+        if kind is MAPPING:
+            return Sketch(variant, {}, children=children)
+        if kind is RECORD:
+            return _sketch_record(value, variant, parts, children)
+        return _sketch_sequence(value, variant, children, depth)
+
+    def _count(self, field_count: int = 0, list_bytes: int = 0) -> None:
+        """Count what is about to be read, and raise `OverLimit` if that is too much."""
+        self._field_count += field_count
+        self._list_bytes += list_bytes
+        if self._field_count > MAX_CONTAINERS:
+            raise _TooManyFields
+        if self._list_bytes > LEAST_ROOM:
+            raise _ListsTooLarge
+
+
+def _bytes_to_read(items: list[Any]) -> int:
+    try:
+        return bytes_to_read(items)
+    except RecursionError:  # a list that is kept has not been searched to its end
+        raise TooDeep from None
+
+
+def _sketch_record(
+    value: Any, variant: Variant, parts: dict[Any, Any], children: dict[Any, Sketch]
+) -> Sketch:
+    record = RecordClass(*container_of(value))
+    static_keys = () if handler_of(record.cls) else static_fields(value)
+    return Sketch(
+        variant._replace(record=record),
+        record_stand_in(record),
+        children=children,
+        static_values={key: part for key, part in parts.items() if key in static_keys},
+    )
 
 
 def _sketch_kept(value: Any, variant: Variant, depth: int) -> Sketch:
@@ -100,6 +153,8 @@ def _sketch_kept(value: Any, variant: Variant, depth: int) -> Sketch:
 
 def _non_numbers(items: Any) -> Iterator[str]:
     """Name the items that keep a list from being one of numbers."""
+    if item_kinds(items) <= NUMBERS:
+        return
     for item in items:
         kind = kind_of(item)
         if kind in (LIST, TUPLE):
@@ -121,7 +176,8 @@ def _sketch_sequence(
     variant = variant._replace(rank=1)
     if is_list or (depth > 0 and leaf_kinds(value, depth) <= NUMBERS):
         item_variants = frozenset(item.variant for item in items)
-        variant = variant._replace(items=item_variants)
+        labels = frozenset().union(*(item.labels for item in item_variants))
+        variant = variant._replace(items=item_variants, labels=labels)
         if _are_arrays_of_one_rank(item_variants):
             item_shapes = {item.shape for item in items}
             shape += tuple(map(max, zip(*item_shapes, strict=True)))
@@ -143,53 +199,3 @@ def _are_arrays_of_one_rank(variants: frozenset[Variant]) -> bool:
     all_arrays = all(variant.kind in NUMERIC or variant.kind is EMPTY for variant in variants)
     ranks = {variant.rank for variant in variants}
     return all_arrays and len(ranks) == 1 and None not in ranks
-
-
-def _sketch_array(value: Any, variant: Variant) -> Sketch:
-    """Sketch a number, an array or a list of numbers."""
-    try:
-        column = _read(value)
-    except BatchError as error:
-        reason = " ".join(str(error.__cause__ or error.problem).split())
-        return Sketch(variant._replace(unreadable=True), Unreadable(reason))
-    python = variant.kind is NUMBER or isinstance(value, list)
-    source = column.source(0)
-    arrays = list(arrays_in(source))
-    on_host = [] if column.resident else [np.asarray(to_host(array)) for array in arrays]
-    dims = getattr(value, "dims", None)
-    variant = variant._replace(
-        dtype=dtype_label(column.dtype),
-        rank=column.rank,
-        number_rank=KIND_RANK.get(number_kind(column.dtype)),
-        python=python,
-        ragged_inside=type(source) is Nest and source.ragged,
-        framework=next(iter(column.frameworks), None),
-        source_dtypes=frozenset(map(dtype_label, column.dtypes)),
-        unfit_dtypes=frozenset().union(*map(unfit_dtypes, on_host)),
-        negative=python and any(map(_has_negative_int, on_host)),
-        masked=bool(column.masked),
-        axis_names=dims if isinstance(dims, tuple) else None,
-    )
-    # Python's numbers stand for themselves, since their values decide the dtype.
-    stand_in = value if python else array_stand_in(source, with_values=bool(variant.unfit_dtypes))
-    if variant.axis_names is not None:
-        stand_in = NamedAxes(stand_in, variant.axis_names)
-    element_count = sum(math.prod(array.shape) for array in arrays)
-    return Sketch(variant, stand_in, column.largest, element_count)
-
-
-def _read(value: Any) -> Column:
-    """Read a value as a `Batcher` would, were it alone in its field."""
-    if type(value) is list and (column := read_lists(_FIELD_WITHOUT_A_RULE, _ONE_SAMPLE, [value])):
-        return column
-    return read_field(_FIELD_WITHOUT_A_RULE, _ONE_SAMPLE, [value], (type(value),))
-
-
-def _has_negative_int(array: Any) -> bool:
-    return array.dtype.kind == "i" and bool(array.min(initial=0) < 0)
-
-
-@lru_cache(maxsize=128)
-def dtype_label(dtype: DType) -> str:
-    """Return the name of a dtype, which for text is the same at any width."""
-    return {"U": "str", "S": "bytes"}.get(dtype.kind) or dtype_name(dtype)

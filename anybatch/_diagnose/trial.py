@@ -6,6 +6,7 @@ from itertools import combinations
 from typing import Any, NamedTuple
 
 from anybatch._columns import read
+from anybatch._columns.labels import check_labels
 from anybatch._diagnose.census import Census, FieldCensus
 from anybatch._diagnose.variant import Variant
 from anybatch._errors import BatchError, StructureError
@@ -15,7 +16,7 @@ from anybatch._frameworks.lookup import resolve
 from anybatch._options.options import Options
 from anybatch._options.rules import ArrayRule, Pad
 from anybatch._plan import Planner
-from anybatch._trees.kinds import ABSENT, EMPTY, LIST, TUPLE
+from anybatch._trees.kinds import ABSENT, EMPTY, LIST, NUMERIC, TUPLE
 
 _KEY = "field"  # under which any field but the whole sample is tried
 
@@ -28,12 +29,14 @@ class Conflict(NamedTuple):
         blamed: The variants at fault.
         is_missing: Whether the fault is that the field is absent or `None`.
         is_length: Whether the fault is that lists or tuples differ in length.
+        message: All that the error says.
     """
 
     description: str
     blamed: set[Variant]
     is_missing: bool
     is_length: bool
+    message: str
 
 
 class _Value(NamedTuple):
@@ -66,6 +69,18 @@ def own_targets(census: Census) -> list[Adapter]:
     return [resolve("numpy"), *census.frameworks.values()]
 
 
+def is_static(field: FieldCensus, targets: Sequence[Adapter]) -> bool:
+    """Tell whether a field counts as `Same` under one of these targets."""
+    return bool(field.static_values) and any(target.name == "jax" for target in targets)
+
+
+def takes_rule(
+    field: FieldCensus, variants: list[Variant], rule: ArrayRule, target: Adapter
+) -> bool:
+    """Tell whether any of a field's values of these variants batch together under a rule."""
+    return _first_failure(field, variants, rule, [target]) is None
+
+
 def find_padding(
     field: FieldCensus, variants: Iterable[Variant], targets: Sequence[Adapter]
 ) -> Pad | Conflict | None:
@@ -94,6 +109,9 @@ def _next_pad(failed: _FailedBatch, variants: list[Variant]) -> Pad | None:
     tuples_of_numbers = all(one.kind is TUPLE and one.items is not None for one in variants)
     if failed.differs_in_length and tuples_of_numbers:
         return Pad()
+    # Alone, arrays of shape (0,) lack the axes that a rule may name for the others.
+    if all(value.variant.kind is EMPTY for value in failed.values):
+        return Pad()
     return None
 
 
@@ -105,6 +123,7 @@ def _conflict(failed: _FailedBatch, usual: Variant) -> Conflict:
         blamed=_least_alike(blamed, usual),
         is_missing=any("missing" in fix.options for fix in error._fixes),
         is_length=failed.differs_in_length,
+        message=str(error),
     )
 
 
@@ -135,6 +154,7 @@ def _first_failure(
         try:
             for options in all_options:
                 _check_batch(samples, options)
+            _check_labels(path, batch, rule)
         except BatchError as error:
             if error.path == path:  # the fields below have trials of their own
                 return _FailedBatch(batch, error)
@@ -158,6 +178,15 @@ def _sample(path: str, stand_in: Any) -> Any:
     if not path:
         return stand_in
     return {} if stand_in is ABSENT else {path: stand_in}
+
+
+def _check_labels(path: str, batch: Sequence[_Value], rule: ArrayRule | None) -> None:
+    """Raise what the labels of these values would, which their stand-ins don't carry."""
+    variants = [value.variant for value in batch]
+    is_one_array = rule or all(one.kind in NUMERIC or one.kind is EMPTY for one in variants)
+    if is_one_array:
+        found = [(place, labels) for place, one in enumerate(variants) for labels in one.labels]
+        check_labels(path, found)
 
 
 def _check_batch(samples: list[Any], options: Options) -> None:

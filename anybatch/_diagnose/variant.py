@@ -2,10 +2,14 @@
 
 from collections import Counter
 from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
+from anybatch._columns.labels import Labels
 from anybatch._frameworks.adapter import Adapter
-from anybatch._trees.kinds import ARRAY, EMPTY, GAP, NONE, NUMBER, NUMERIC, RECORD
+from anybatch._kernel.python import Shape
+from anybatch._trees.kinds import ARRAY, EMPTY, GAP, NONE, NUMBER, NUMERIC
 
 
 class Category(NamedTuple):
@@ -20,6 +24,14 @@ class Category(NamedTuple):
     rank: int | None
     family: str | None
     dtype: str | None
+
+
+@dataclass(frozen=True)
+class RecordClass:
+    """The class of a record, and what a registry holds beside its children."""
+
+    cls: type
+    context: Any = field(hash=False)  # it can be compared, but not always hashed
 
 
 class Variant(NamedTuple):
@@ -44,7 +56,10 @@ class Variant(NamedTuple):
         unfit_dtypes: The dtypes that a `Batcher` might choose, and that would change its values.
         negative: Whether it has a negative Python int, which no unsigned dtype holds.
         masked: Whether it has masked cells.
-        axis_names: The names of its axes.
+        labels: The axis names, column names and units of its arrays.
+        empty_array: Whether it is an array of shape `(0,)`.
+        sparse: Whether it is a sparse array that is to be written densely.
+        requires_grad: Whether it is a tensor in a graph.
     """
 
     kind: str
@@ -56,14 +71,17 @@ class Variant(NamedTuple):
     ragged_inside: bool = False
     framework: Adapter | None = None
     items: frozenset["Variant"] | None = None
-    record: type | None = None
+    record: RecordClass | None = None
     non_number: str | None = None
     unreadable: bool = False
     source_dtypes: frozenset[str] = frozenset()
     unfit_dtypes: frozenset[Any] = frozenset()
     negative: bool = False
     masked: bool = False
-    axis_names: tuple[Any, ...] | None = None
+    labels: frozenset[Labels] = frozenset()
+    empty_array: bool = False
+    sparse: bool = False
+    requires_grad: bool = False
 
     @property
     def category(self) -> Category:
@@ -72,10 +90,29 @@ class Variant(NamedTuple):
             kind = ARRAY
         elif kind is NONE:
             kind = GAP
-        elif kind is RECORD:
+        elif self.record:
             kind = self.record
         family = self.dtype if self.number_rank is None else NUMBER
         return Category(kind, self.rank, family, self.dtype)
+
+
+class Sketch(NamedTuple):
+    """One value of a sample, without its data.
+
+    Attributes:
+        stand_in: A light value that a `Batcher` treats as it would the real one.
+        shape: Its shape, or its outer bounds if it is ragged inside.
+        element_count: The number of elements that it really has.
+        children: The sketches of what a container holds, by key.
+        static_values: The real values of a record's fields that JAX takes for static, by key.
+    """
+
+    variant: Variant
+    stand_in: Any
+    shape: Shape = ()
+    element_count: int = 0
+    children: Mapping[Any, "Sketch"] = MappingProxyType({})
+    static_values: Mapping[Any, Any] = MappingProxyType({})
 
 
 def commonest_first(counts: Mapping[Variant, int]) -> list[Variant]:

@@ -24,6 +24,16 @@ def with_message(description: str, first_message: str, samples: Samples) -> str:
     return f"{description}, the first with: {first_message}"
 
 
+def contrast(odd: list[Variant], usual: Variant) -> str:
+    """Say how some variants differ from the usual one, or return `""` if no short words can."""
+    if all(variant.category != usual.category for variant in odd):
+        return beside(odd, usual)
+    odd_units, usual_units = _units(odd), _units([usual])
+    if odd_units and usual_units and odd_units != usual_units:
+        return f"{either(odd_units)} beside {either(usual_units)}"
+    return ""
+
+
 def beside(odd: Iterable[Variant], usual: Variant) -> str:
     """Contrast variants, as in `str or None beside int`."""
     return f"{either(sorted(map(_described, odd)))} beside {shorten(_described(usual))}"
@@ -36,6 +46,10 @@ def either(names: Iterable[str]) -> str:
         shown = [*shown[:_MOST_ALTERNATIVES], "others"]
     *others, last = shown
     return shorten(f"{', '.join(others)} or {last}" if others else last)
+
+
+def _units(variants: list[Variant]) -> list[str]:
+    return sorted({labels.unit or "no unit" for variant in variants for labels in variant.labels})
 
 
 def _described(variant: Variant) -> str:

@@ -13,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import anybatch as ab
+from tests.diagnose.support import blamed, pasted, subsets, with_odd
 
 Pair = namedtuple("Pair", "left right")
 
@@ -34,27 +35,6 @@ class Lazy:
     def __getitem__(self, index):
         self.loads[index] += 1
         return self.make(index)
-
-
-def blamed(report):
-    return [(problem.path, problem.samples) for problem in report.problems]
-
-
-def with_odd(usual, odd, count=20):
-    """Samples whose field `x` is `usual`, but for those in `odd`."""
-    return [{"x": odd.get(index, usual), "y": index} for index in range(count)]
-
-
-def pasted(report):
-    text = str(report)
-    namespace = {}
-    exec(text[text.index("from anybatch import") :], namespace)
-    return namespace["collate"]
-
-
-def subsets(samples):
-    for size in range(1, len(samples) + 1):
-        yield from map(list, itertools.combinations(samples, size))
 
 
 def test_a_clean_dataset_needs_nothing():
