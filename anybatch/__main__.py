@@ -34,7 +34,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     given = parser.parse_args(arguments)
     with _own_stdout() as stdout, redirect_stdout(sys.stderr):
         try:
-            report = diagnose(_dataset(given.dataset), limit=given.limit)
+            report = diagnose(_dataset(given.dataset), limit=given.limit, to=given.to)
         except BatchError as error:
             parser.error(str(error))
         text = json.dumps(as_json(report)) if given.json else str(report)
@@ -70,6 +70,7 @@ def _parser() -> _Parser:
         help="a dataset, or a function or class that makes one without arguments",
     )
     command.add_argument("--limit", type=int, metavar="N", help="read only the first N samples")
+    command.add_argument("--to", metavar="TARGET", help="also check for a target, such as jax")
     command.add_argument("--json", action="store_true", help="print the report as JSON")
     return parser
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from anybatch._diagnose.code import batcher_code
+from anybatch._diagnose.code import batcher_code, value_code
 from anybatch._errors import field_name, shorten
 
 # The text stays short however large the dataset.
@@ -63,6 +63,14 @@ class Problem:
         return f"{text} ({noun} {indices})"
 
 
+class Note(Problem):
+    """What a target changes in a field, or what would make a compiled step compile again.
+
+    It holds for the field as a whole, so it names no samples. That it has a class of its own makes
+    a release without notes refuse a stored report that has some.
+    """
+
+
 class Report:
     """What `diagnose` found. Print it to read it. Only `diagnose` makes one.
 
@@ -71,16 +79,22 @@ class Report:
             `ragged` and `padding`.
         problems: What is wrong, each with `path`, `description`, `count` and `samples`. A field
             that is ragged by nature is not a problem.
-        options: Keyword arguments for a `Batcher` that takes any of the samples together. They
-            never drop, cut or round a value.
+        notes: With `to`, what the target changes and what would make a compiled step compile
+            again, each with `path` and `description`.
+        options: Keyword arguments for a `Batcher` that takes any of the samples together. Without
+            `to`, they never drop, cut or round a value.
     """
 
     __module__ = "anybatch"
 
     fields: dict[str, Field]
     problems: list[Problem]
+    notes: list[Note]
     options: dict[str, Any]
     _count: int
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"notes": [], **state})  # the first release had none
 
     def __repr__(self) -> str:
         head = f"{_counted(self._count, 'sample')}, {_counted(len(self.problems), 'problem')}"
@@ -88,34 +102,49 @@ class Report:
             [head],
             _table_lines(self),
             _problem_lines(self.problems, "problems"),
+            _note_lines(self.notes),
             batcher_code(self.options),
         ]
         return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
 
 
 def make_report(
-    count: int, fields: dict[str, Field], problems: list[Problem], options: dict[str, Any]
+    count: int,
+    fields: dict[str, Field],
+    problems: list[Problem],
+    notes: list[Note],
+    options: dict[str, Any],
 ) -> Report:
     """Build a report. A constructor would be public, and so fixed for good."""
     report = Report()
     report._count = count
     report.fields = fields
     report.problems = problems
+    report.notes = notes
     report.options = options
     return report
 
 
 def as_json(report: Report) -> dict[str, Any]:
-    """Return a report as plain data, with each rule as its code."""
+    """Return a report as plain data, with each rule and the example as its code."""
     options = dict(report.options)
     if "rules" in options:
         options["rules"] = {path: repr(rule) for path, rule in options["rules"].items()}
-    return {
+    if "example" in options:
+        options["example"] = value_code(options["example"])
+    data = {
         "samples": report._count,
         "fields": {path: asdict(field) for path, field in report.fields.items()},
         "problems": list(map(asdict, report.problems)),
         "options": options,
     }
+    if report.notes:
+        data["notes"] = [{"path": one.path, "description": one.description} for one in report.notes]
+    return data
+
+
+def _note_lines(notes: Sequence[Note]) -> list[str]:
+    return ["Notes:", *_problem_lines(notes, "notes")] if notes else []
 
 
 def _problem_lines(problems: Sequence[Problem], attribute: str) -> list[str]:

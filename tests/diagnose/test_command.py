@@ -96,6 +96,18 @@ def test_json(run):
     assert eval(report["options"]["rules"]["label"], vars(ab).copy()) == ab.Pad(axes=0)
 
 
+def test_a_target(run):
+    done = run("diagnose", "project.data:clean", "--to", "numpy", "--json")
+    report = json.loads(done.stdout)
+    assert done.returncode == 0
+    assert [note["path"] for note in report["notes"]] == ["tokens", ""]
+    assert report["options"] == {
+        "to": "numpy",
+        "rules": {"tokens": "Pad(axes=0, size=7, mask=True)"},
+        "row_mask": "real",
+    }
+
+
 def test_nothing_that_the_dataset_prints_spoils_the_json(run):
     done = run("diagnose", "project.data:noisy", "--json")
     assert json.loads(done.stdout)["samples"] == 20
