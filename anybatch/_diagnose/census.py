@@ -40,16 +40,18 @@ class VariantCensus:
         self.samples = Samples()
         self.element_count = 0
         self.stand_ins = [copied(first.stand_in, 0)]  # the dataset may reuse its lists
-        self.smallest = self.largest = first.shape
+        self.smallest, self.largest = list(first.shape), list(first.shape)
 
     def add(self, index: int, value: Sketch) -> None:
         self.samples.add(index)
         self.element_count += value.element_count
-        ranges = zip(self.smallest, self.largest, value.shape, strict=True)
-        if any(least == most != size for least, most, size in ranges):
+        first_to_differ = False
+        for axis, size in enumerate(value.shape):
+            first_to_differ |= self.smallest[axis] == self.largest[axis] != size
+            self.smallest[axis] = min(self.smallest[axis], size)
+            self.largest[axis] = max(self.largest[axis], size)
+        if first_to_differ:
             self.stand_ins.append(copied(value.stand_in, 0))
-        self.smallest = tuple(map(min, self.smallest, value.shape))
-        self.largest = tuple(map(max, self.largest, value.shape))
 
 
 class StaticValue(NamedTuple):

@@ -105,7 +105,7 @@ def _next_pad(failed: _FailedBatch, variants: list[Variant]) -> Pad | None:
         rule = fix.options.get("rules", {}).get(failed.error.path)
         # Only a plain one will do: a dtype may round, and a mask's key may find no room.
         if type(rule) is Pad and rule.dtype is None and rule == Pad(axes=rule.axes):
-            return rule
+            return Pad(axes=rule.axes)  # a pickle holds each argument that was passed
     tuples_of_numbers = all(one.kind is TUPLE and one.items is not None for one in variants)
     if failed.differs_in_length and tuples_of_numbers:
         return Pad()

@@ -374,6 +374,10 @@ def test_the_report_is_short_and_pickles():
     assert report.problems[0].samples == tuple(range(0, 1000, 10))
 
 
+def test_a_stored_report_names_no_argument_that_it_does_not_use():
+    assert b"positions" not in pickle.dumps(ab.diagnose([np.ones(1), np.ones(2)]))
+
+
 class Named:
     def __init__(self, axis):
         self.dims = (axis,)

@@ -37,7 +37,7 @@ def extent_of(field: FieldCensus, variants: list[Variant]) -> Extent | None:
     dtypes = tuple(dtype_option("dtype", name) for name in sorted(names))
     dtype = join(dtypes)
     # `[]` takes the rank of the others, but a list such as `[[], []]` has one of its own.
-    ranked = [one for one in variants if one in filled or field.variants[one].largest != (0,)]
+    ranked = [one for one in variants if one in filled or field.variants[one].largest != [0]]
     ranks = {variant.rank or 0 for variant in ranked}
     if dtype is None or len(ranks) != 1:
         return None
