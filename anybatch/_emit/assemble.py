@@ -5,6 +5,7 @@ from typing import Any
 
 from anybatch._columns.columns import Branch, Gapped, Kept, Made, Node, Shared, Slot
 from anybatch._emit.boundary import (
+    check_container,
     check_error,
     check_result,
     check_target,
@@ -56,12 +57,12 @@ class _Assembly:
         if type(node) is Slot:
             made = self.arrays.get(node)
         elif type(node) is Branch:
-            if self.memory.in_worker:
-                check_travels(node.site.path, (node.container, list(node.children)))
             children = {}
             for key, child in node.children.items():
                 children[key] = self.assemble(child)
             made = rebuild(node.container, children)
+            if self.memory.in_worker:
+                check_container(node.site.path, node.container, list(children), made)
         elif type(node) is Gapped:
             return self.assemble(node.node)
         elif type(node) is Kept:

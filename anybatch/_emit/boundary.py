@@ -4,6 +4,7 @@ A loader pickles a batch after the call has returned, on a thread where an error
 each value is tried first, while its field is known.
 """
 
+import pickle
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,7 @@ from anybatch._frameworks.adapter import Adapter
 from anybatch._memory.allocator import Allocator
 from anybatch._memory.workers import in_grain_worker, in_torch_worker
 from anybatch._options.rules import Drop
+from anybatch._trees.containers import Container
 from anybatch._trees.kept import all_immutable
 from anybatch._trees.walk import map_tree
 
@@ -25,6 +27,19 @@ def check_travels(path: str, value: Any) -> list[Any]:
     """Make sure that a value will reach the parent as it is, or fail. Return the arrays in it."""
     try:
         return rehearse(value)
+    except Exception as error:
+        raise _cannot_leave(path, str(error)) from error
+
+
+def check_container(path: str, container: Container, keys: list[Any], made: Any) -> None:
+    """Make sure that one of the batch's containers will reach the parent, or fail."""
+    if type(made) in (dict, list, tuple):
+        if not all_immutable(keys):
+            check_travels(path, keys)
+        return
+    check_travels(path, made)  # its class may build or pickle it with more than its children
+    try:
+        pickle.dumps(container)  # a layout holds this. Unpickling a part of torch's warns
     except Exception as error:
         raise _cannot_leave(path, str(error)) from error
 

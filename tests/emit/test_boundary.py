@@ -135,6 +135,20 @@ def test_what_would_not_arrive_is_an_error(way, value):
         through_a_worker([value], way)
 
 
+class Built:
+    def __init__(self, x):
+        self.x, self.describe = x, lambda: x
+
+
+def test_a_container_that_would_not_arrive_is_an_error():
+    def collate(samples):
+        ab.register(Built, lambda built: {"x": built.x}, lambda children: Built(**children))
+        return ab.batch(samples)
+
+    with pytest.raises(ab.BatchError, match="'built' can't leave the worker"):
+        list(loader([{"built": Built(1)}], collate))
+
+
 def test_a_target_that_would_not_arrive_is_an_error():
     class Local(NumpyAdapter):
         pass
