@@ -299,3 +299,31 @@ def test_flatten_refuses_a_per_token_field_that_some_texts_lack(missing):
 def test_flatten_refuses_a_bad_option_at_once(options, text):
     with pytest.raises(BatchError, match=text):
         batcher(tiny_tokenizer(), **{"flatten": True} | options)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "uint8", "uint16"])
+def test_flattened_labels_do_not_take_the_dtype_of_the_tokens(dtype):
+    batch = causal(TEXTS, flatten=True, rules={"input_ids": Concat(dtype=dtype)})
+    assert batch["input_ids"].dtype == getattr(torch, dtype)
+    assert_same(batch["labels"], torch.tensor([[X, 16, 17, X, 19]]))
+
+
+@pytest.mark.parametrize(
+    "options", [{"dtypes": {"int64": "uint8"}}, {"rules": {"labels": Concat(dtype="uint8")}}]
+)
+def test_flatten_refuses_a_dtype_that_cannot_hold_the_ignored_label(options):
+    with pytest.raises(ab.DTypeError, match="-100"):
+        causal(TEXTS, flatten=True, **options)
+
+
+@pytest.mark.parametrize("flatten", [False, True])
+def test_an_example_and_the_samples_may_differ_in_having_labels(flatten):
+    labelled = [text | {"labels": text["input_ids"]} for text in TEXTS]
+    expected = causal(TEXTS, flatten=flatten)["labels"]
+    assert_same(causal(TEXTS, flatten=flatten, example=labelled[0])["labels"], expected)
+    assert_same(causal(labelled, flatten=flatten, example=TEXTS[0])["labels"], expected)
+
+
+def test_flatten_does_not_check_labels_that_are_dropped():
+    samples = [text | {"labels": 1} for text in TEXTS]
+    assert "labels" not in causal(samples, flatten=True, rules={"labels": Drop()})

@@ -1,7 +1,7 @@
 """The collator that joins all texts into one row."""
 
 from collections.abc import Collection, Mapping
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -47,8 +47,7 @@ class FlatteningCollator(Collator):
         keys = _fields.keys_of(inputs.values())
         _refuse_what_needs_a_row(keys)
         joined = [key for key in keys if self._is_joined(key, inputs.values())]
-        # Labels that nothing else needs as a field are made faster from the batch's tokens.
-        if "labels" in keys or self.rule_at("labels") or self.options.get("return_layout"):
+        if self._has_labels and ("labels" in keys or self._needs_labels_field):
             joined = list({*joined, "labels"})
             for position, sample in inputs.items():
                 _causal.add_labels(sample)
@@ -64,6 +63,17 @@ class FlatteningCollator(Collator):
                 values = text.get(key)
                 text[key] = [values] if type(values) is list else _as_row(values)
         return texts
+
+    @cached_property
+    def _has_labels(self) -> bool:
+        return not isinstance(self.rule_at("labels"), Drop)
+
+    @cached_property
+    def _needs_labels_field(self) -> bool:
+        """Whether the options bear on made labels. If not, copying the batch's tokens is faster."""
+        if self.rule_at("labels") or "dtype" in given(self.rule_at("input_ids")):
+            return True
+        return self.options.get("example") is not None or bool(self.options.get("return_layout"))
 
     def _is_joined(self, key: str, samples: Collection[Sample]) -> bool:
         """Tell whether a field is per token, is numbers, and has no rule against joining it."""
@@ -83,7 +93,7 @@ class FlatteningCollator(Collator):
         keys = _fields.keys_of(samples)
         int64 = self.dtype("int64")
         tokens = {"dtype": int64, "positions": "position_ids"}
-        labels = {"dtype": int64}
+        labels = {"dtype": int64, "value": _fields.IGNORED}  # so that the dtype must hold it
         if self.options.get("return_layout"):  # it must know these keys, which `wrap` makes anew
             tokens["offsets"], labels["offsets"] = "cu_seq_lens_q", "cu_seq_lens_k"
         rules = {
@@ -101,7 +111,7 @@ class FlatteningCollator(Collator):
         if not self.size_options:
             return _concat(1, **arguments)
         filler = _fields.usual_padding(key, self.tokenizer)
-        return _concat(1, value=filler, **self.size_options, **arguments)
+        return _concat(1, **{"value": filler, **self.size_options, **arguments})
 
     def check_rules(self) -> None:
         for key, allowed in (("input_ids", Concat), ("labels", Concat | Drop)):
@@ -129,7 +139,7 @@ class FlatteningCollator(Collator):
         lengths = list(filter(None, [*lengths, tokens.shape[1] - real_count]))
         offsets = self._as_int32([list(accumulate(lengths, initial=0))])
         batched["position_ids"] = batched["position_ids"][None]
-        if not isinstance(self.rule_at("labels"), Drop):
+        if self._has_labels:
             batched["labels"] = self._labels(batched, offsets[:-1], real_count)
         batched["cu_seq_lens_q"] = batched["cu_seq_lens_k"] = offsets
         batched["max_length_q"] = batched["max_length_k"] = max(lengths)
