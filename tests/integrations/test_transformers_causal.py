@@ -327,3 +327,15 @@ def test_an_example_and_the_samples_may_differ_in_having_labels(flatten):
 def test_flatten_does_not_check_labels_that_are_dropped():
     samples = [text | {"labels": 1} for text in TEXTS]
     assert "labels" not in causal(samples, flatten=True, rules={"labels": Drop()})
+
+
+@pytest.mark.parametrize("rules", [{}, {"position_ids": Drop()}])
+def test_positions_that_would_count_through_a_packed_row_are_refused(rules):
+    rules = rules | {"input_ids": Pad(positions="position_ids")}
+    with pytest.raises(BatchError, match="Take positions= out"):
+        causal(list(ab.pack(TEXTS, 6)), rules=rules)
+
+
+def test_flatten_refuses_a_mask_that_the_model_would_read():
+    with pytest.raises(BatchError, match="Give mask= another name"):
+        causal(TEXTS, flatten=True, rules={"input_ids": Concat(mask="attention_mask")})

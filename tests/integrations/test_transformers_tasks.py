@@ -9,7 +9,7 @@ import pytest
 import torch
 import transformers as hf
 
-from anybatch import Concat, Drop, Keep, Pad, ShapeError, Stack, StructureError
+from anybatch import BatchError, Concat, Drop, Keep, Pad, ShapeError, Stack, StructureError
 from anybatch_adapters.transformers import batcher
 from tests.integrations.language_models import PAD, SIZES, tiny_tokenizer
 from tests.support import assert_same, check, loader
@@ -279,3 +279,10 @@ def test_the_mask_of_a_sound_follows_its_rule(letters):
     check(batch["attention_mask"], [[1, 1, 1, 0], [1, 0, 0, 0]], "torch", "int32")
     check(batch["input_features"][..., 0], [[1, 1, 1, 0], [1, 0, 0, 0]], "torch", "float32")
     check(batch["labels"], [3, 1], "torch")
+
+
+@pytest.mark.parametrize("added", ["mask", "lengths", "positions"])
+def test_added_keys_that_cannot_tell_the_choices_apart_are_refused(added):
+    collate = batcher(tiny_tokenizer(), rules={"input_ids": Pad(**{added: True})})
+    with pytest.raises(BatchError, match=f"{added}= would describe only the longest"):
+        collate([{"input_ids": [[15, 16, 17], [15, 18]]}])

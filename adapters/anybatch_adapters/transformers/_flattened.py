@@ -121,8 +121,14 @@ class FlatteningCollator(Collator):
                     f"rules: flatten=True pads no text, so the rule on {key!r} must be a Concat "
                     f"without axis, such as Concat(multiple_of=64), not {rule!r}"
                 )
-        if given(self.rule_at("input_ids")).get("positions") not in (None, "position_ids"):
+        tokens = given(self.rule_at("input_ids"))
+        if tokens.get("positions") not in (None, "position_ids"):
             raise BatchError("rules: under flatten=True, the positions must be 'position_ids'")
+        if tokens.get("mask") == "attention_mask":
+            raise BatchError(
+                "rules: with an 'attention_mask', a model takes a flattened row for one text. "
+                "Give mask= another name"
+            )
 
     # The batch
 

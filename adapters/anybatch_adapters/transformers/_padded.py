@@ -8,7 +8,7 @@ import array_api_compat
 import numpy as np
 
 from anybatch import BatchError, Concat, Drop, Pad, Stack
-from anybatch.extend import given
+from anybatch.extend import error, given
 from anybatch_adapters.transformers import _causal, _fields, _media, _packed, _speech
 from anybatch_adapters.transformers._collator import Collator, movable
 from anybatch_adapters.transformers._row import INDEX_KEYS, Row
@@ -80,7 +80,12 @@ class PaddingCollator(Collator):
             if self._may_pad(key, samples) and _fields.is_per_token(key, samples, length_of_each)
         ]
         for key in keys:
-            filler = given(self.rule_at(key)).get("value", self._pad_value(key))
+            own = given(self.rule_at(key))
+            if added := [name for name in ("mask", "lengths", "positions") if own.get(name)]:
+                problem = f"has several choices, and {added[0]}= would describe only the longest"
+                advice = "Leave it out: 'attention_mask' marks the tokens of each choice."
+                raise error(BatchError, key, problem, advice=advice)
+            filler = own.get("value", self._pad_value(key))
             for sample in samples:
                 if len(set(length_of_each(sample.get(key)) or ())) > 1:
                     sample[key] = [row.placed(choice, filler) for choice in sample[key]]
@@ -97,6 +102,10 @@ class PaddingCollator(Collator):
             if "position_ids" in sample:
                 segments[position] = _packed.segments_of(sample, real, pad.id, position)
         is_packed = self._example_is_packed or any(own is not None for own in segments.values())
+        if is_packed and getattr(self.rule_at("input_ids"), "positions", None) == "position_ids":
+            problem = "would count through all the texts of a packed row"
+            advice = "Packed rows have their own. Take positions= out of the rule on 'input_ids'."
+            raise error(BatchError, "position_ids", problem, advice=advice)
         for position, sample in texts.items():
             if is_packed:
                 _causal.require_token_labels(sample, position)
