@@ -339,3 +339,20 @@ def test_positions_that_would_count_through_a_packed_row_are_refused(rules):
 def test_flatten_refuses_a_mask_that_the_model_would_read():
     with pytest.raises(BatchError, match="Give mask= another name"):
         causal(TEXTS, flatten=True, rules={"input_ids": Concat(mask="attention_mask")})
+
+
+def test_pad_ids_that_end_a_packed_text_are_padding():
+    rows = list(ab.pack([{"input_ids": [15, 16, PAD, PAD]}, {"input_ids": [18, 19, PAD]}], 8))
+    packed = causal(rows)
+    check(packed["labels"], [[X, 16, X, X, X, 19, X, X]], "torch")
+    assert_same(host(packed["attention_mask"]), manuals_mask([[1, 1, 0, 0, 2, 2, 0, 0]]))
+    assert_same(causal(rows, flatten=True), causal([[15, 16], [18, 19]], flatten=True))
+
+
+@pytest.mark.parametrize("flatten", [False, True])
+def test_pad_ids_before_a_packed_text_are_refused_unless_they_start_every_text(flatten):
+    with pytest.raises(BatchError, match="Pack texts without padding"):
+        causal(list(ab.pack([TEXTS[0], {"input_ids": [PAD, 18]}], 6)), flatten=flatten)
+    rows = list(ab.pack([{"input_ids": [START, 15]}, {"input_ids": [START, 18]}], 4))
+    batch = causal(rows, pad_token="<s>", flatten=flatten)
+    check(batch["labels"], [[X, 15, X, 18]], "torch")

@@ -25,7 +25,7 @@ class PadToken:
         """Return a mask of the sample's real tokens, or `None` if it has no padding."""
         tokens, mask = sample["input_ids"], sample.get("attention_mask")
         if mask is None:
-            return self._by_id(tokens) if self.is_telling and len(tokens) else None
+            return self.real_by_id(tokens) if self.is_telling and len(tokens) else None
         if not length(mask) or has_axes(mask, 2):
             return None  # the user's own matrix of what attends to what
         mask = listed(mask)
@@ -36,7 +36,8 @@ class PadToken:
             raise fault(ShapeError, "attention_mask", position, problem, "Give it one per token.")
         return mask
 
-    def _by_id(self, tokens: Any) -> list[int] | None:
+    def real_by_id(self, tokens: Any) -> list[int] | None:
+        """Return a mask without the pad ids at a text's ends, or `None` if it has none there."""
         if tokens[0] != self.id and tokens[-1] != self.id:
             return None
         places = [place for place, token in enumerate(listed(tokens)) if token != self.id]

@@ -177,18 +177,19 @@ def _texts(sample: Sample, joined: list[str], pad: _causal.PadToken, position: i
         return [sample]
     rest = {key: value for key, value in sample.items() if key not in _BOUNDARY_KEYS}
     held = [key for key in joined if sample.get(key) is not None]
-    spans = _spans(sample, real, pad.id, position)
+    spans = _spans(sample, real, pad, position)
     return [rest | {key: sample[key][span] for key in held} for span in spans]
 
 
 def _spans(
-    sample: Sample, real: list[Any] | None, pad_id: int | None, position: int
+    sample: Sample, real: list[Any] | None, pad: _causal.PadToken, position: int
 ) -> list[slice]:
     """Return where a sample's texts are: one span, or several in a packed row."""
-    segments = _packed.segments_of(sample, real, pad_id, position)
+    segments = _packed.segments_of(sample, real, pad, position)
     if segments is not None:
-        ends = np.bincount(segments)[1:].cumsum().tolist()
-        return [slice(start, stop) for start, stop in pairwise([0, *ends])] or [slice(0, 0)]
+        edges = [0, *(np.flatnonzero(np.diff(segments)) + 1).tolist(), len(segments)]
+        spans = [slice(start, stop) for start, stop in pairwise(edges) if segments[start]]
+        return spans or [slice(0, 0)]
 
     _packed.warn_if_packed(sample)
     places = np.flatnonzero(real) if real else np.arange(len(sample["input_ids"]))

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anybatch import BatchError
+from anybatch_adapters.transformers._causal import PadToken
 from anybatch_adapters.transformers._row import Row
 from anybatch_adapters.transformers._values import Sample, fault, has_axes, length, listed
 
@@ -15,7 +16,7 @@ Segments = NDArray[np.int64]
 
 
 def segments_of(
-    sample: Sample, real: list[Any] | None, pad_id: int | None, position: int
+    sample: Sample, real: list[Any] | None, pad: PadToken, position: int
 ) -> Segments | None:
     """Return the segments of a packed row, or `None` if the sample is not one.
 
@@ -24,7 +25,7 @@ def segments_of(
     Args:
         sample: One with `input_ids`.
         real: The mask of its real tokens, or `None` if it shows no padding.
-        pad_id: The tokenizer's.
+        pad: The tokenizer's pad token.
         position: The sample's, for errors.
     """
     positions = _per_token(sample, "position_ids")
@@ -39,16 +40,34 @@ def segments_of(
     if (is_real[1:] > is_real[:-1]).any():  # padding before a real token
         if (np.diff(positions[is_real]) > 0).all():
             return None  # one text, whose padding has the position 0
-        problem = "restarts as in a packed row, but the texts have padding between them"
-        raise fault(BatchError, "position_ids", position, problem, "Pack texts without padding.")
+        raise _padding_between(position)
 
     # Each cell of the padding that `pack` adds looks like a text of one token.
+    tokens = np.array(listed(sample["input_ids"]))
     if (own := _per_token(sample, "segment_ids")) is not None and own[0] == 1:
         is_filler = starts & (own == 0)
     else:
-        is_filler = starts & np.isin(listed(sample["input_ids"]), [0, pad_id or 0])
+        is_filler = starts & np.isin(tokens, [0, pad.id or 0])
     trailing = np.logical_and.accumulate((is_filler | ~is_real)[::-1])[::-1]
-    return np.where(trailing, 0, starts.cumsum())
+    segments = np.where(trailing, 0, starts.cumsum())
+    if pad.is_telling and sample.get("attention_mask") is None:
+        _unmark_pad_ids(segments, tokens, pad, position)
+    return segments
+
+
+def _unmark_pad_ids(segments: Segments, tokens: NDArray[Any], pad: PadToken, position: int) -> None:
+    """Give 0 to the pad ids that a text ends in, which are padding when it is alone too."""
+    for number in set(segments[tokens == pad.id].tolist()) - {0}:
+        text = segments == number
+        if real := pad.real_by_id(tokens[text]):
+            if any(real) and not real[0]:  # the text's positions count that padding
+                raise _padding_between(position)
+            segments[text] *= real
+
+
+def _padding_between(position: int) -> BatchError:
+    problem = "restarts as in a packed row, but the texts have padding between them"
+    return fault(BatchError, "position_ids", position, problem, "Pack texts without padding.")
 
 
 def warn_if_packed(sample: Sample) -> None:

@@ -96,11 +96,11 @@ class PaddingCollator(Collator):
         masks, segments = {}, {}
         for position, sample in texts.items():
             real = masks[position] = pad.real_tokens(sample, position)
+            if "position_ids" in sample:
+                segments[position] = _packed.segments_of(sample, real, pad, position)
             if sample.get("attention_mask") is None:
                 sample["attention_mask"] = real
             _causal.add_labels(sample)
-            if "position_ids" in sample:
-                segments[position] = _packed.segments_of(sample, real, pad.id, position)
         is_packed = self._example_is_packed or any(own is not None for own in segments.values())
         if is_packed and getattr(self.rule_at("input_ids"), "positions", None) == "position_ids":
             problem = "would count through all the texts of a packed row"
@@ -121,7 +121,7 @@ class PaddingCollator(Collator):
         if example is None:
             return False
         pad = _causal.PadToken(self.tokenizer)
-        return _packed.segments_of(example, pad.real_tokens(example, 0), pad.id, 0) is not None
+        return _packed.segments_of(example, pad.real_tokens(example, 0), pad, 0) is not None
 
     def _ignore_padding(self, sample: Sample, real: list[Any] | None, row: Row) -> None:
         follows_padding = row.side != "right" and row.start(len(sample["input_ids"])) > 0
