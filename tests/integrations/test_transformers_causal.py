@@ -4,6 +4,7 @@ import copy
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from transformers import DataCollatorForLanguageModeling, DataCollatorWithFlattening
@@ -356,3 +357,21 @@ def test_pad_ids_before_a_packed_text_are_refused_unless_they_start_every_text(f
     rows = list(ab.pack([{"input_ids": [START, 15]}, {"input_ids": [START, 18]}], 4))
     batch = causal(rows, pad_token="<s>", flatten=flatten)
     check(batch["labels"], [[X, 15, X, 18]], "torch")
+
+
+@pytest.mark.parametrize("flatten", [False, True])
+def test_tokens_may_be_a_series_but_not_strings(flatten):
+    collate = batcher(tiny_tokenizer("left"), causal=True, flatten=flatten)
+    series = [{"input_ids": pd.Series(text["input_ids"])} for text in TEXTS]
+    assert_same(collate(series), collate(TEXTS))
+    with pytest.raises(ab.StructureError, match="of sample 1 holds strings"):
+        collate([TEXTS[0], {"input_ids": ["a", "b"]}])
+
+
+@pytest.mark.parametrize("flatten", [False, True])
+@pytest.mark.parametrize("segments", ["segment_ids", None])
+def test_segment_ids_may_be_dropped_whether_or_not_they_arrive(segments, flatten):
+    rows = list(ab.pack(TEXTS, 5, segments=segments))
+    batch = causal(rows, flatten=flatten, rules={"segment_ids": Drop()})
+    assert "segment_ids" not in batch
+    check(batch["labels"], [[X, 16, 17, X, 19]], "torch")

@@ -38,7 +38,7 @@ class PadToken:
 
     def real_by_id(self, tokens: Any) -> list[int] | None:
         """Return a mask without the pad ids at a text's ends, or `None` if it has none there."""
-        if tokens[0] != self.id and tokens[-1] != self.id:
+        if tokens[0] != self.id and tokens[len(tokens) - 1] != self.id:  # pandas has no -1
             return None
         places = [place for place, token in enumerate(listed(tokens)) if token != self.id]
         if not places:

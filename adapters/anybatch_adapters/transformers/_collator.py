@@ -16,6 +16,7 @@ from anybatch_adapters.transformers._speech import sound_key
 from anybatch_adapters.transformers._values import Sample, Samples, fault, has_axes, length
 
 _LABEL_ALIASES = ("label", "label_ids")
+_OPTIONAL_KEYS = ("labels", "attention_mask", "segment_ids")  # `Trainer` removes the last
 _SIZE_OPTIONS = ("size", "multiple_of", "buckets", "max_size", "truncate")
 _FLOAT32, _FLOAT64 = np.dtype("float32"), np.dtype("float64")
 
@@ -98,6 +99,9 @@ class Collator(Preset):
             if "input_ids" not in sample:
                 problem = f"is absent, beside the keys {list(sample)[:8]}"
             raise fault(StructureError, "input_ids", position, problem, "Tokenize the dataset.")
+        if isinstance(tokens, list | tuple) and tokens and isinstance(tokens[0], str):
+            problem = "holds strings, not token ids"
+            raise fault(StructureError, "input_ids", position, problem, "Tokenize the dataset.")
         # Two or more texts are the choices of a question. One is a tokenizer's batch axis.
         if has_axes(tokens, 2) and (self.causal or length(tokens) == 1 or has_axes(tokens, 3)):
             advice = "Tokenize one text per sample, without return_tensors."
@@ -136,7 +140,7 @@ def _with_optional_keys(rules: Any) -> Any:
 
 
 def _may_be_absent(key: str) -> bool:
-    return "*" not in key and (key in ("labels", "attention_mask") or is_media(key))
+    return "*" not in key and (key in _OPTIONAL_KEYS or is_media(key))
 
 
 def _with_float32(dtypes: Mapping[Any, Any]) -> dict[Any, Any]:

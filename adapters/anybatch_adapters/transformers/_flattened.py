@@ -208,7 +208,7 @@ def _as_row(values: Any) -> Any:
     """Return a list or array with a new first axis of 1."""
     if values is None:
         return None
-    return [values] if isinstance(values, list | tuple) else values[None]
+    return values[None] if array_api_compat.is_array_api_obj(values) else [values]
 
 
 def _check_aligned(root: Field, batch: dict[str, Any]) -> None:
