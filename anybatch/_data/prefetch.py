@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from anybatch._data.move import move_batch
 from anybatch._data.read_ahead import read_ahead
 from anybatch._data.source import Bookmark, Source
-from anybatch._data.state import check_state, header
+from anybatch._data.state import after_failed_load, check_state, header
 from anybatch._errors import BatchError
 from anybatch._frameworks.adapter import Adapter
 from anybatch._frameworks.lookup import resolve
@@ -94,6 +94,7 @@ class Prefetcher(Generator[Any, None, None]):
             raise BatchError("this prefetch has ended: load the state into a new one")
         source, read, size = self._input
         self._batches.close()
+        self._batches = after_failed_load("prefetch")  # unless the next line succeeds
         source.go_to(state["bookmark"])
         self._bookmark = state["bookmark"]
         self._batches = read_ahead(read, size)

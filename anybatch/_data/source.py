@@ -54,14 +54,24 @@ class Source(Iterator[Any]):
         states = {role: _save(holder) for role, holder in self._holders().items()}
         return {"position": self.position, "states": states}
 
-    def go_to(self, bookmark: Bookmark) -> None:
-        """Make the item after a bookmark the next."""
+    def check(self, bookmark: Bookmark) -> None:
+        """Fail if a bookmark is out of reach, as far as that shows without moving."""
         position, states = bookmark["position"], bookmark["states"]
         if states.keys() != self._holders().keys():
             raise BatchError(
                 f"state is from other {self._name}, whose own state was in {_roles(states)} and "
                 f"is now in {_roles(self._holders())}\nBuild the {self._name} as before."
             )
+        if not states and position < self.position and self._iterable is self._iterator:
+            raise BatchError(
+                f"state lies before what was already read, and these {self._name} can be read "
+                "only once\nLoad it before taking anything."
+            )
+
+    def go_to(self, bookmark: Bookmark) -> None:
+        """Make the item after a bookmark the next."""
+        self.check(bookmark)
+        position, states = bookmark["position"], bookmark["states"]
         if not states:
             self._skip_to(position)
             return
@@ -81,7 +91,7 @@ class Source(Iterator[Any]):
 
     def _skip_to(self, position: int) -> None:
         if position < self.position:
-            self._start_again()
+            self._iterator, self.position = iter(self._iterable), 0
         for _ in islice(self, position - self.position):
             pass
         if self.position < position:
@@ -89,14 +99,6 @@ class Source(Iterator[Any]):
                 f"state is from other {self._name}: it lies after {position} of them, and these "
                 f"end after {self.position}\nBuild the {self._name} as before."
             )
-
-    def _start_again(self) -> None:
-        if self._iterable is self._iterator:
-            raise BatchError(
-                f"state lies before what was already read, and these {self._name} can be read "
-                "only once\nLoad it before taking anything."
-            )
-        self._iterator, self.position = iter(self._iterable), 0
 
 
 def _state_methods(holder: Any) -> list[Any]:

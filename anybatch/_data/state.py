@@ -1,6 +1,6 @@
 """The header of the states of `pack` and `prefetch`, and refusing one that doesn't fit."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Generator, Iterable, Mapping
 from typing import Any
 
 from anybatch._errors import BatchError, newer_release, shorten
@@ -25,3 +25,9 @@ def check_state(state: Any, maker: str, keys: Iterable[str]) -> None:
     for key in keys:
         if key not in state:
             raise BatchError(f"{wanted}: it has no {key!r}")
+
+
+def after_failed_load(maker: str) -> Generator[Any, None, None]:
+    """Stand in for the items of a `maker` that lost its place. To end would look like an epoch."""
+    raise BatchError(f"this {maker} lost its place when a state failed to load: make a new one")
+    yield

@@ -193,3 +193,12 @@ def test_samples_that_can_be_read_only_once_are_not_rewound():
     with pytest.raises(BatchError, match="can be read only once"):
         rows.load_state_dict(state)
     assert listed(rows) == EXPECTED[1:]
+
+
+@pytest.mark.parametrize("samples", [[], SAMPLES[::-1]])
+def test_a_pack_that_failed_to_load_does_not_pass_for_an_empty_one(samples):
+    rows = pack(samples, SIZE, window=5, resumable=True)
+    with pytest.raises(BatchError, match="other samples"):
+        rows.load_state_dict(state_after(3, SAMPLES, window=5))
+    with pytest.raises(BatchError, match="this pack lost its place"):
+        list(rows)

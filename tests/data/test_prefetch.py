@@ -207,6 +207,17 @@ def test_a_state_that_does_not_fit_is_refused():
             ab.prefetch(source, "numpy").load_state_dict(wrong)
 
 
+def test_a_prefetch_that_failed_to_load_does_not_pass_for_an_empty_one():
+    def batches(size):
+        return ab.prefetch(ab.pack([{"x": [1]}], size, resumable=True), "numpy")
+
+    other = batches(3)
+    with pytest.raises(ab.BatchError, match="size was 2 and is now 3"):
+        other.load_state_dict(batches(2).state_dict())
+    with pytest.raises(ab.BatchError, match="this prefetch lost its place"):
+        list(other)
+
+
 def test_a_source_that_cannot_give_its_state_fails_only_when_it_is_asked_for():
     class Unsaved(Cursor):
         def state_dict(self):

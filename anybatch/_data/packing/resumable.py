@@ -17,7 +17,7 @@ from anybatch._data.packing.segments import Fields, Segmenter
 from anybatch._data.packing.starts import Start, Starts
 from anybatch._data.packing.window import Window
 from anybatch._data.source import Source
-from anybatch._data.state import check_state, header
+from anybatch._data.state import after_failed_load, check_state, header
 
 _STATE_KEYS = ("options", "start", "next_segment", "checksum", "waiting")
 
@@ -61,12 +61,13 @@ class ResumableRows(Generator[Fields, None, None]):
         if not self._source.has_state():
             # The way out where the source's own state loses samples. The checksum guards it.
             start = start._replace(bookmark={"position": start.bookmark["position"], "states": {}})
-        self._source.go_to(start.bookmark)
-        self._read_from(start)
+        self._source.check(start.bookmark)
         try:
+            self._source.go_to(start.bookmark)
+            self._read_from(start)
             self._refill(state)
         except BaseException:
-            self.close()  # any rows from here would be the wrong ones
+            self._rows = after_failed_load("pack")
             raise
 
     def _read_from(self, start: Start) -> None:
