@@ -112,3 +112,9 @@ except ab.DTypeError as error:
         "[7] int32",
         "True",
     ]
+
+
+def test_rules_are_equal_by_what_they_do():
+    assert ab.Pad(0, side="right") == ab.Pad() != ab.Pad(dtype="float64") != ab.Concat()
+    assert len({ab.Stack(dtype="f4"), ab.Stack(dtype=np.float32), ab.Stack()}) == 2
+    assert (ab.extend.given(ab.Pad(0)), ab.extend.given(ab.Pad())) == ({"value": 0}, {})

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, Field, dataclass, fields
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, ClassVar, Literal, Self, TypeVar
 
 import numpy as np
@@ -33,6 +33,14 @@ class _Rule:
         rule._set("_passed", passed if len(passed) < len(names) else ())
         return rule
 
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, _Rule) or type(other) is not type(self):
+            return NotImplemented
+        return self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
     def __reduce__(self) -> tuple[Any, ...]:
         # Through the constructor, so that a release which lacks an argument refuses it.
         return partial(type(self), **given(self)), ()
@@ -46,6 +54,11 @@ class _Rule:
             elif not _is_default(self, name):
                 arguments.append(f"{name}={text}")
         return f"{type(self).__name__}({', '.join(arguments)})"
+
+    @cached_property
+    def _key(self) -> tuple[Any, ...]:
+        values = tuple(getattr(self, name) for name in self.__dataclass_fields__)
+        return getattr(self, "dtype", None) is None, values  # to NumPy, None equals float64
 
     def _set(self, name: str, value: Any) -> None:
         object.__setattr__(self, name, value)
@@ -87,7 +100,7 @@ class _Rule:
             raise BatchError(f"give only one of {' and '.join(rivals)}")
 
 
-@dataclass(frozen=True, repr=False, kw_only=True)
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
 class Stack(_Rule):
     """Stack arrays whose shapes agree. This is the default rule.
 
@@ -103,7 +116,7 @@ class Stack(_Rule):
         self._check_dtype()
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class Pad(_Rule):
     """Pad arrays to one size, by default the largest sample's.
 
@@ -178,7 +191,7 @@ class Pad(_Rule):
             raise BatchError(f"like takes {own[0]} from {self.like!r}; set it there")
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class Concat(_Rule):
     """Join the samples end to end along one of their axes, with no batch axis.
 
@@ -239,7 +252,7 @@ class Concat(_Rule):
             raise BatchError(f"value must be negative under shift: {self.value} may be an index")
 
 
-@dataclass(frozen=True, repr=False, kw_only=True)
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
 class Keep(_Rule):
     """Keep a field as a list with one entry per sample.
 
@@ -256,14 +269,14 @@ class Keep(_Rule):
         one_of("convert", self.convert, (False, True, "all"))
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class Same(_Rule):
     """Check that a field is equal in all samples, and keep one copy of it."""
 
     __module__ = "anybatch"
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class Drop(_Rule):
     """Leave a field out of the batch."""
 
@@ -289,8 +302,9 @@ def given(rule: Any) -> dict[str, Any]:
 
 
 def changed(rule: R, **arguments: Any) -> R:
-    """Return a rule with other values for some arguments."""
-    return type(rule)(**given(rule) | arguments)
+    """Return a rule with other values for some arguments. `None` takes one away."""
+    kept = {name: value for name, value in (given(rule) | arguments).items() if value is not None}
+    return type(rule)(**kept)
 
 
 def added_keys(rule: Rule) -> tuple[tuple[str, bool | str], ...]:
