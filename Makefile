@@ -22,7 +22,7 @@ PIP += --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 endif
 
-.PHONY: demo check test lint bench soak differential sanitize docs oldest clean
+.PHONY: demo check test lint bench soak differential sanitize docs oldest portable clean
 
 demo: $(VENV)/.demo
 	$(BIN)/python docs/examples/demo.py
@@ -58,6 +58,10 @@ docs: $(VENV)/.dev
 
 oldest:
 	bash .ci/oldest
+
+# ARGS picks some of the checks, as in ARGS="aarch64 windows".
+portable:
+	bash .ci/portable $(ARGS)
 
 clean:
 	rm -rf $(VENV) build site anybatch/_kernel/*.so

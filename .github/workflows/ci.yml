@@ -27,24 +27,3 @@ jobs:
             3.13
             3.11
       - run: make ${{ matrix.target }}
-
-  wheels:
-    runs-on: ${{ matrix.os }}
-    strategy:
-      matrix:
-        os: [ubuntu-latest, macos-latest]
-    steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
-        with:
-          python-version: "3.11"
-      - run: pip install cibuildwheel && cibuildwheel
-        env:
-          CIBW_BUILD: cp311-* cp312-* cp313-*
-          CIBW_ARCHS: native
-          CIBW_ENVIRONMENT: ANYBATCH_REQUIRE_KERNEL=1
-          CIBW_TEST_COMMAND: python -c "import anybatch as ab; assert ab.accelerated and ab.batch([1, 2]).sum() == 3"
-      - uses: actions/upload-artifact@v4
-        with:
-          name: wheels-${{ matrix.os }}
-          path: wheelhouse/*.whl
