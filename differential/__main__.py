@@ -5,7 +5,6 @@ import sys
 from collections import Counter, defaultdict
 
 from differential.compare import differences
-from differential.explained import reason_for
 from differential.versions import ROOT, folder_of, running
 
 RELEASE = "63e65d6"
@@ -25,13 +24,13 @@ def compare(old, new, seeds):
     found, results = [], Counter()
     for start in range(0, len(seeds), CHUNK):
         chunk = seeds[start : start + CHUNK]
-        old.ask("outcome", chunk)
-        new.ask("outcome", chunk)
+        old.ask("jobs:outcome", chunk)
+        new.ask("jobs:outcome", chunk)
         for seed, before, after in zip(chunk, old.answers(), new.answers(), strict=True):
             results[before["error"]["class"] if "error" in before else "batches"] += 1
             found += differences(seed, before, after)
     other_errors = [one for one in found if one.kind.startswith("error: ")]
-    old.ask("errors_of_parts", [one.seed for one in other_errors])
+    old.ask("jobs:errors_of_parts", [one.seed for one in other_errors])
     for one, errors in zip(other_errors, old.answers(), strict=True):
         one.errors_of_parts = errors
     return found, results
@@ -53,13 +52,15 @@ def main():
     seeds = range(arguments.seed, arguments.seed + arguments.count)
     with folder_of(arguments.against) as folder, running(folder) as old, running(ROOT) as new:
         if len(seeds) == 1:
-            old.ask("text", seeds)
+            old.ask("jobs:text", seeds)
             print(*old.answers())
         found, results = compare(old, new, seeds)
+        new.ask("explained:reason_for", found)
+        reasons = new.answers()
 
     explained, unexplained = defaultdict(list), defaultdict(list)
-    for difference in found:
-        if reason := reason_for(difference):
+    for difference, reason in zip(found, reasons, strict=True):
+        if reason:
             explained[reason].append(difference)
         else:
             unexplained[difference.kind].append(difference)

@@ -1,7 +1,15 @@
 """Naming the differences between two outcomes of one case."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
+
+
+class Error(NamedTuple):
+    """What a version raised. Its text is empty if it gave a batch."""
+
+    text: str = ""
+    path: str | None = None
+    samples: tuple[int, ...] = ()
 
 
 @dataclass
@@ -12,6 +20,7 @@ class Difference:
         kind: The part and what differs there, such as `"batch: dtype"` or `"error: samples"`.
         where: The keys that lead to it within the part.
         old, new: The descriptions of the two things that differ.
+        old_error, new_error: What each version raised.
         errors_of_parts: If both versions raise, what the old one raises for parts of the batch.
     """
 
@@ -20,11 +29,31 @@ class Difference:
     where: tuple[str, ...]
     old: Any
     new: Any
+    old_error: Error = field(default_factory=Error)
+    new_error: Error = field(default_factory=Error)
     errors_of_parts: list[Any] = field(default_factory=list)
+
+    @property
+    def same_error(self):
+        """Whether both versions raise one class, for the same field and samples."""
+        return self.kind == "message: text"
 
 
 def differences(seed, old, new):
     """Return a difference for each part of the outcomes that has one."""
+    found = _by_part(seed, old, new)
+    for difference in found:
+        difference.old_error, difference.new_error = _error_in(old), _error_in(new)
+    return found
+
+
+def _error_in(outcome):
+    if "error" not in outcome:
+        return Error()
+    return Error(outcome["message"]["text"], outcome["error"]["path"], outcome["error"]["samples"])
+
+
+def _by_part(seed, old, new):
     if ("error" in old) != ("error" in new):
         kind = "only the old version raises" if "error" in old else "only the new version raises"
         shown = [one if "error" in one else "a batch" for one in (old, new)]

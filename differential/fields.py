@@ -71,7 +71,7 @@ def some_shape(rng, least_rank=1):
     return tuple(rng.choice([1, 2, 2, 3, 4]) for _ in range(rank))
 
 
-def drawing_arrays(shape, ragged, dtypes, forms, shortest=0):
+def drawing_arrays(shape, ragged, dtypes, forms, shortest=0, signed=True):
     """Return a function that draws an array of this shape, but for its ragged axes."""
     lengths = [shortest, 1, 2, 2, 3, 3, 4, rules.LONGEST]
 
@@ -83,7 +83,8 @@ def drawing_arrays(shape, ragged, dtypes, forms, shortest=0):
         form = dice.types.choice(forms)
         if form is arrays.listed and 0 in own[1:]:
             form = arrays.plain  # as a list, it would not show its other axes
-        return form(arrays.numbers(dice.values, own, dice.types.choice(dtypes)))
+        values = arrays.numbers(dice.values, own, dice.types.choice(dtypes))
+        return form(values if signed else abs(values))
 
     return draw
 
@@ -144,10 +145,10 @@ def concatenated(rng, place):
     axis = rng.randrange(len(shape))
     leaders = [field for field in place.earlier if field.shape and type(field.rule) is ab.Concat]
     if leaders and rng.random() < 0.7:
-        # Unsigned dtypes give no negative values, which are no indices.
         shift, dtypes = rng.choice(leaders).path, some_dtypes(rng, ["uint8", "uint16", "int64"])
     rule = rules.concat(rng, place, dtypes[0], len(shape), axis, shift)
-    draw = drawing_arrays(shape, (axis,), dtypes, some_forms(rng, place))
+    signed = shift is None or rng.random() < 0.2  # a negative index is a fault
+    draw = drawing_arrays(shape, (axis,), dtypes, some_forms(rng, place), signed=signed)
     return Field(place.path, draw, rule, shape=shape, leader=shift)
 
 

@@ -26,14 +26,16 @@ METHODS = ("shapes", "starts", "mask", "offsets", "present")
 def outcome(seed):
     """Return all that can be seen of a case's result, by part."""
     case = cases.draw(seed)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        try:
-            made = _call(case)
-        except Exception as error:
-            message = {"text": without_addresses(str(error))}
-            return {"error": describe_error(error), "message": message}
-    parts = {"warnings": {"classes": sorted({one.category.__name__ for one in caught})}}
+    try:
+        batcher = _warmed_up(case)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            made = _call(batcher, case)
+    except Exception as error:
+        message = {"text": without_addresses(str(error))}
+        return {"error": describe_error(error), "message": message}
+    texts = {f"{one.category.__name__}: {one.message}" for one in caught}
+    parts = {"warnings": {"texts": sorted(texts)}}
     if not case.options.get("return_layout"):
         return parts | {"batch": describe(made), "unbatch": _unbatched(seed, made, None)}
     made, layout = made
@@ -53,7 +55,7 @@ def errors_of_parts(seed):
         alone = _with_one_field(case, field)
         for part in [*_with_fewer_samples(alone), *_with_fewer_samples(_without_sizes(alone))]:
             try:
-                _call(part)
+                _call(_warmed_up(part), part)
             except Exception as error:
                 errors.append(describe_error(error))
     return errors
@@ -68,11 +70,15 @@ def text(seed):
     )
 
 
-def _call(case):
+def _warmed_up(case):
     batcher = ab.Batcher(**case.options)
     for samples in case.history:
         with contextlib.suppress(Exception):
             batcher(samples)
+    return batcher
+
+
+def _call(batcher, case):
     return batcher(case.samples) if case.table is None else batcher.columns(case.table)
 
 

@@ -6,6 +6,7 @@ import sys
 import warnings
 from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 
 
 def serve(folder):
@@ -16,12 +17,13 @@ def serve(folder):
             sys.exit(f"{folder} has no {name}")
     kernel = "with" if import_module("anybatch").accelerated else "without"
     print(f"{folder}: {kernel} the kernel")
-    jobs = import_module("differential.jobs")
+    import_module("differential.jobs")
     warnings.simplefilter("ignore")  # an outcome records those of its call
     gc.freeze()  # or each full collection would visit all that the frameworks imported
     while sys.stdin.buffer.peek(1):
-        job, seeds = pickle.load(sys.stdin.buffer)
-        pickle.dump([getattr(jobs, job)(seed) for seed in seeds], answers)
+        name, arguments = pickle.load(sys.stdin.buffer)
+        job = resolve_name(f"differential.{name}")
+        pickle.dump(list(map(job, arguments)), answers)
         answers.flush()
 
 

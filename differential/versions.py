@@ -17,9 +17,9 @@ class Version:
     def __init__(self, process):
         self._process = process
 
-    def ask(self, job, seeds):
-        """Start a function of `differential.jobs` on each seed."""
-        pickle.dump((job, seeds), self._process.stdin)
+    def ask(self, job, arguments):
+        """Start a function of this package, such as `"jobs:outcome"`, on each argument."""
+        pickle.dump((job, arguments), self._process.stdin)
         self._process.stdin.flush()
 
     def answers(self):

@@ -9,7 +9,7 @@ from collections import Counter
 import pytest
 
 import anybatch as ab
-from differential import cases, jobs
+from differential import cases, jobs, trees
 from differential.compare import differences
 from differential.explained import reason_for
 from tests.support import ROOT
@@ -54,6 +54,59 @@ def test_another_error_is_explained_only_if_it_is_another_fault_of_the_batch(
     case = cases.Case({"rules": {"y": ab.Stack(dtype="uint8")}}, [], samples, None, fields)
     monkeypatch.setattr(cases, "draw", lambda seed: case)
     first = {"class": "ShapeError", "path": "x", "samples": (2,)}
-    (difference,) = differences(0, {"error": first}, {"error": reported})
+    old, new = ({"error": error, "message": {"text": "any"}} for error in (first, reported))
+    (difference,) = differences(0, old, new)
     difference.errors_of_parts = jobs.errors_of_parts(0)
     assert (reason_for(difference) is not None) == explained
+
+
+def reasons(monkeypatch, old, new, rules=None, samples=()):
+    """Return the reason for each difference between two outcomes of one case."""
+    case = cases.Case({"rules": rules or {}}, [], list(samples), None, [])
+    monkeypatch.setattr(cases, "draw", lambda seed: case)
+    return [reason_for(difference) for difference in differences(0, old, new)]
+
+
+def raised(text, path="x", samples=()):
+    error = {"class": "BatchError", "path": path, "samples": samples}
+    return {"error": error, "message": {"text": text}}
+
+
+BATCH = {"warnings": {"texts": []}}
+GRAPHS = {"x": ab.Concat(), "edges": ab.Concat(shift="x")}
+
+
+@pytest.mark.parametrize(
+    ("text", "explained"),
+    [
+        ("'x' has 3\n  Pad(0, size=3)   pad\n  Concat()         join them end to end", True),
+        ("'x' has 4\n  Pad(size=3)   pad", False),
+        ("'x' has 3\n  Pad(1, size=3)   pad", False),
+        ("'x' has 3", False),
+    ],
+)
+def test_other_wording_hides_no_other_number_and_no_lost_fix(text, explained, monkeypatch):
+    (reason,) = reasons(monkeypatch, raised("'x' has 3\n  Pad(size=3)   pad"), raised(text))
+    assert (reason is not None) == explained
+
+
+@pytest.mark.parametrize(("index", "explained"), [(-1, True), (0, False)])
+def test_an_error_about_a_negative_index_needs_one(index, explained, monkeypatch):
+    new = raised("'edges' has a negative index", "edges", (1,))
+    samples = [{"x": [5], "edges": [0]}, {"x": [5], "edges": [index]}]
+    (reason,) = reasons(monkeypatch, BATCH, new, GRAPHS, samples)
+    assert (reason is not None) == explained
+
+
+@pytest.mark.parametrize(("index", "explained"), [(2, True), (1, False)])
+def test_a_warning_about_an_index_past_the_end_needs_one(index, explained, monkeypatch):
+    new = {"warnings": {"texts": ["RuntimeWarning: 'edges' has an index past the end"]}}
+    (reason,) = reasons(monkeypatch, BATCH, new, GRAPHS, [{"x": [5, 6], "edges": [index]}])
+    assert (reason is not None) == explained
+
+
+@pytest.mark.parametrize(("name", "explained"), [("b", True), ("a", False), ("z", False)])
+def test_a_record_takes_an_added_key_only_in_a_free_field(name, explained, monkeypatch):
+    old = raised("'a' can't have mask added beside it", "a")
+    (reason,) = reasons(monkeypatch, old, BATCH, {"a": ab.Pad(mask=name)}, [trees.Frozen(a=[1])])
+    assert (reason is not None) == explained
