@@ -37,6 +37,8 @@ def describe(value):
 def children_of(value):
     if isinstance(value, Mapping):
         return value
+    if isinstance(value, trees.Named):
+        return value._asdict()
     if isinstance(value, list | tuple):
         return dict(enumerate(value))
     if isinstance(value, trees.Attributed):
