@@ -286,3 +286,9 @@ def test_added_keys_that_cannot_tell_the_choices_apart_are_refused(added):
     collate = batcher(tiny_tokenizer(), rules={"input_ids": Pad(**{added: True})})
     with pytest.raises(BatchError, match=f"{added}= would describe only the longest"):
         collate([{"input_ids": [[15, 16, 17], [15, 18]]}])
+
+
+def test_a_tokenizer_that_wraps_another_librarys_is_no_processor():
+    tokenizer = tiny_tokenizer()
+    tokenizer.tokenizer = tokenizer.backend_tokenizer
+    check(batcher(tokenizer)([[15, 16], [18]])["input_ids"], [[15, 16], [18, PAD]], "torch")

@@ -31,7 +31,8 @@ class Collator(Preset):
     """
 
     def __init__(self, source: Any, causal: bool, options: dict[str, Any]) -> None:
-        self.tokenizer = getattr(source, "tokenizer", source)
+        # Some tokenizers, such as Mistral's, have a `tokenizer` too: another library's.
+        self.tokenizer = source if _is_tokenizer(source) else getattr(source, "tokenizer", source)
         self.extractor = getattr(source, "feature_extractor", None)
         self.causal = causal
         self._source = source
@@ -149,8 +150,12 @@ def _with_float32(dtypes: Mapping[Any, Any]) -> dict[Any, Any]:
     return {_FLOAT64: own.get(_FLOAT32, _FLOAT32), **own}
 
 
+def _is_tokenizer(source: Any) -> bool:
+    return hasattr(source, "pad_token_id") and hasattr(source, "padding_side")
+
+
 def _check_arguments(tokenizer: Any, options: dict[str, Any]) -> None:
-    if not (hasattr(tokenizer, "pad_token_id") and hasattr(tokenizer, "padding_side")):
+    if not _is_tokenizer(tokenizer):
         kind = type(tokenizer).__name__
         raise BatchError(
             f"tokenizer must be a tokenizer, not a {kind}. A processor that has one will do"
