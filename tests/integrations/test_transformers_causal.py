@@ -375,3 +375,13 @@ def test_segment_ids_may_be_dropped_whether_or_not_they_arrive(segments, flatten
     batch = causal(rows, flatten=flatten, rules={"segment_ids": Drop()})
     assert "segment_ids" not in batch
     check(batch["labels"], [[X, 16, 17, X, 19]], "torch")
+
+
+def test_a_samples_own_matrix_is_padded_only_by_a_rule():
+    samples = [
+        text | {"attention_mask": manuals_mask([[1] * len(text["input_ids"])])[0]} for text in TEXTS
+    ]
+    with pytest.raises(ShapeError, match="sample 1 is a matrix for 2 tokens, but its row has 3"):
+        causal(samples)
+    batch = causal(samples, rules={"attention_mask": Pad(-np.inf)})
+    assert batch["attention_mask"][1, 0, 1].tolist() == [0, 0, -np.inf]

@@ -292,3 +292,10 @@ def test_a_tokenizer_that_wraps_another_librarys_is_no_processor():
     tokenizer = tiny_tokenizer()
     tokenizer.tokenizer = tokenizer.backend_tokenizer
     check(batcher(tokenizer)([[15, 16], [18]])["input_ids"], [[15, 16], [18, PAD]], "torch")
+
+
+@pytest.mark.parametrize("pattern", ["", "*", "**"])
+def test_a_rule_for_all_fields_holds_for_grids_too(pattern):
+    picture = {"input_ids": [15], "image_grid_thw": [1, 2, 4]}
+    batch = batcher(tiny_tokenizer(), rules={pattern: Pad()})([picture, picture])
+    check(batch["image_grid_thw"], [[1, 2, 4], [1, 2, 4]], "torch")

@@ -7,7 +7,7 @@ from typing import Any
 import array_api_compat
 import numpy as np
 
-from anybatch import BatchError, Concat, Drop, Pad, Stack
+from anybatch import BatchError, Concat, Drop, Pad, ShapeError, Stack
 from anybatch.extend import error, given
 from anybatch_adapters.transformers import _causal, _fields, _media, _packed, _speech
 from anybatch_adapters.transformers._collator import Collator, movable
@@ -15,6 +15,7 @@ from anybatch_adapters.transformers._row import INDEX_KEYS, Row
 from anybatch_adapters.transformers._values import (
     Sample,
     Samples,
+    fault,
     has_axes,
     has_floats,
     length,
@@ -96,6 +97,8 @@ class PaddingCollator(Collator):
         masks, segments = {}, {}
         for position, sample in texts.items():
             real = masks[position] = pad.real_tokens(sample, position)
+            if has_axes(sample.get("attention_mask"), 3) and not self.rule_at("attention_mask"):
+                _require_whole_mask(sample["attention_mask"], row, position)
             if "position_ids" in sample:
                 segments[position] = _packed.segments_of(sample, real, pad, position)
             if sample.get("attention_mask") is None:
@@ -159,7 +162,7 @@ class PaddingCollator(Collator):
         for key in keys:
             if self._may_pad(key, samples):
                 rules[key] = self._text_rule(key, keys, samples)
-        rules |= dict.fromkeys(_media.gridded_keys(keys), Concat())
+        rules |= dict.fromkeys(self._joined_by_default(keys), Concat())
         if sound := _speech.sound_key(samples[0]):
             rules |= _speech.speech_rules(samples, sound, self.extractor, self.dtype("int32"))
         elif self.causal and has_axes(samples[0]["attention_mask"], 3):
@@ -219,8 +222,11 @@ class PaddingCollator(Collator):
         """Return the keys of images and videos that are concatenated, by default or by a rule."""
         gridded = _media.gridded_keys(keys)
         by_rule = [key for key in keys if isinstance(self.rule_at(key), Concat)]
-        by_default = [key for key in gridded if self.rule_at(key) is None]
-        return [*by_default, *(key for key in by_rule if key in gridded or _media.is_media(key))]
+        media = [key for key in by_rule if key in gridded or _media.is_media(key)]
+        return [*self._joined_by_default(keys), *media]
+
+    def _joined_by_default(self, keys: list[str]) -> list[str]:
+        return [key for key in _media.gridded_keys(keys) if self.rule_at(key) is None]
 
     # The batch
 
@@ -240,6 +246,14 @@ class PaddingCollator(Collator):
             key = "input_ids_positions" if name is True else name
             batch[key] = _positions(batch["attention_mask"], batch[key].dtype)
         return movable(batch)
+
+
+def _require_whole_mask(mask: Any, row: Row, position: int) -> None:
+    """Fail if a sample's own matrix would be padded: in an additive one, 0 means visible."""
+    if len(mask[0]) != row.size:
+        problem = f"is a matrix for {len(mask[0])} tokens, but its row has {row.size}"
+        advice = "Give it the row's size, or a Pad of its own with the value that hides a token."
+        raise fault(ShapeError, "attention_mask", position, problem, advice)
 
 
 def _positions(mask: Any, dtype: Any) -> Any:
