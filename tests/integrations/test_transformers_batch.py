@@ -6,6 +6,7 @@ import pickle
 import subprocess
 import sys
 
+import accelerate
 import pytest
 import torch
 from accelerate.utils import send_to_device
@@ -90,3 +91,18 @@ for flatten in (False, True):
 assert "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize(("dispatch", "offsets"), [(False, [0, 3, 5]), (None, [0])])
+def test_accelerate_keeps_the_cumulative_lengths_only_if_it_does_not_dispatch(dispatch, offsets):
+    """The manual tells of this limit, for as long as the second case holds."""
+
+    class Texts(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            return iter([[15, 16, 17], [18, 19]])
+
+    collate = batcher(tiny_tokenizer(), flatten=True)
+    texts = torch.utils.data.DataLoader(Texts(), batch_size=2, collate_fn=collate)
+    settings = accelerate.DataLoaderConfiguration(dispatch_batches=dispatch)
+    (batch,) = accelerate.Accelerator(cpu=True, dataloader_config=settings).prepare(texts)
+    assert batch["cu_seq_lens_q"].tolist() == offsets
