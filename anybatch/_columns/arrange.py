@@ -23,7 +23,7 @@ class AddedKey(NamedTuple):
     slot: Slot
 
 
-Additions = Mapping[Site, list[AddedKey]]  # by owner
+Additions = Mapping[tuple[str, ...], list[AddedKey]]  # by their owner's trail
 
 
 def arranged(branch: Branch, additions: Additions) -> Branch:
@@ -48,7 +48,7 @@ def arranged_root(
 ) -> Node:
     """Return a whole batch's tree with the row mask, and with the keys that a bare sample adds."""
     if type(tree) is not Branch:
-        if root not in additions and not row_mask:
+        if root.trail not in additions and not row_mask:
             return tree
         tree = arranged(Branch(root, holders, None, (tuple, None), {0: tree}, bare=True), additions)
     if not row_mask:
@@ -64,7 +64,7 @@ def arranged_root(
 def _added_by(branch: Branch, key: Any, additions: Additions) -> list[tuple[Any, AddedKey]]:
     """Return the keys that one child of a branch adds, each with its name."""
     site = branch.site if branch.bare else branch.site.child(key)
-    own = additions.get(site, ())
+    own = additions.get(site.trail, ())
     return [(f"{key}_{one.slot.what}" if one.name is True else one.name, one) for one in own]
 
 
@@ -86,7 +86,8 @@ def _with_declared_fields_filled(branch: Branch, additions: Additions) -> Branch
     children = dict(branch.children)
     for key, own in asked.items():
         # A field that is to be filled may inherit the very rule that fills it.
-        for name, added in () if key in names else own:
+        is_filled = key in names and _is_none_throughout(branch.children[key])
+        for name, added in () if is_filled else own:
             children[name] = _in_declared_field(branch, added, name, children)
     return branch._replace(children=children)
 
@@ -96,9 +97,13 @@ def _in_declared_field(
 ) -> Node:
     """Return an added key as a record's field that is `None` in all samples, or fail."""
     declared = children.get(name)
-    if type(declared) is not Gapped or type(declared.node) is not Nothing:
+    if type(declared) is not Gapped or not _is_none_throughout(declared):
         raise errors.no_room(added.owner, added.slot.what, name, branch.container[0])
     return Gapped(added.slot, declared.gaps)
+
+
+def _is_none_throughout(node: Node) -> bool:
+    return type(node) is Gapped and type(node.node) is Nothing
 
 
 def _is_dropped(node: Node) -> bool:

@@ -126,14 +126,16 @@ def not_arrays(site: Site, values: list[Any], indices: Sequence[int]) -> BatchEr
     return fault(StructureError, site.path, problem, groups=groups, samples=indices, fixes=fixes)
 
 
-def closed_class(path: str, cls: type, consequence: str) -> BatchError:
+def closed_class(path: str, cls: type, consequence: str, indices: Sequence[int] = ()) -> BatchError:
+    """`indices` are given if the rule is on the object itself, so that `Keep()` cures it."""
     name = cls.__name__
     problem = f"is a {name}, which is kept per sample as it is, so {consequence}"
     advice = (
         f"To batch its fields, call anybatch.register({name}, flatten, unflatten), or just "
         f"register({name}) if it is a pytree."
     )
-    return fault(StructureError, path, problem, advice=advice)
+    fixes = [keep_fix(path, "value")] if indices else []
+    return fault(StructureError, path, problem, samples=indices, advice=advice, fixes=fixes)
 
 
 def contexts_differ(path: str, containers: list[Container], indices: Sequence[int]) -> BatchError:

@@ -91,7 +91,7 @@ class Reader:
         self.fields: list[Column] = []
         self.nodes: dict[str, Node] = {}  # by path
         self.open_paths: list[str] = []  # without a value to show what another batch has there
-        self.added: dict[Site, list[AddedKey]] = {}  # by the field that adds them
+        self.added: dict[tuple[str, ...], list[AddedKey]] = {}  # by their owner's trail
 
     def read(self, samples: Any) -> Columns:
         root, holders = self.sites.root, Holders(self.indices)
@@ -223,7 +223,9 @@ class Reader:
         return slot
 
     def _add_keys(self, site: Site, field: int | None) -> None:
-        self.added[site] = [AddedKey(site, name, Slot(field, what)) for what, name in site.added]
+        self.added[site.trail] = [
+            AddedKey(site, name, Slot(field, what)) for what, name in site.added
+        ]
 
     def _leave_open(self, site: Site, adds_keys: bool = True) -> None:
         """Note a field that has no array here, but may have one or more in another batch."""
@@ -241,7 +243,9 @@ class Reader:
         if callable(site.rule):
             return Made(site, holders.spread(values, len(self.indices)))
         if site.named and not site.whole and (cls := closed_class(values)):
-            raise errors.closed_class(site.path, cls, f"{site.rule!r} can't batch it")
+            raise errors.closed_class(
+                site.path, cls, f"{site.rule!r} can't batch it", holders.indices
+            )
         copies, columns = kept_copies(site, values, holders)
         return Kept(site, holders.spread(copies, self.row_count), list(map(self._array, columns)))
 

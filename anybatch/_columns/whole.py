@@ -3,6 +3,7 @@
 from enum import Enum
 from pathlib import PurePath
 from typing import Any
+from uuid import UUID
 
 from anybatch._columns import errors
 from anybatch._columns.columns import Column, Holders, Shared
@@ -16,7 +17,7 @@ from anybatch._trees.kept import all_immutable, copied
 from anybatch._trees.kinds import ABSENT, KEPT, kind_of
 from anybatch._trees.paths import OverLimit
 
-_NOTHING_INSIDE = (str, bytes, PurePath, Enum, type, set, frozenset)
+_NOTHING_INSIDE = (str, bytes, PurePath, Enum, type, UUID)
 
 
 def kept_copies(site: Site, values: list[Any], holders: Holders) -> tuple[list[Any], list[Column]]:
@@ -86,6 +87,11 @@ def closed_class(values: list[Any]) -> type | None:
     """Return the class of objects among the values that only `register` could open, if any."""
     examples = dict(zip(map(type, values), values, strict=True))
     for cls in kernel.types(values):
-        if kind_of(examples[cls]) is KEPT and not issubclass(cls, _NOTHING_INSIDE):
+        has_attributes = hasattr(examples[cls], "__dict__") or hasattr(cls, "__slots__")
+        if (
+            has_attributes
+            and kind_of(examples[cls]) is KEPT
+            and not issubclass(cls, _NOTHING_INSIDE)
+        ):
             return cls
     return None

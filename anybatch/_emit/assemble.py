@@ -15,7 +15,6 @@ from anybatch._emit.boundary import (
 from anybatch._emit.converted import with_converted_arrays
 from anybatch._emit.target import to_target
 from anybatch._errors import field_name
-from anybatch._frameworks.adapter import Adapter
 from anybatch._memory.allocator import Allocator
 from anybatch._plan.plan import Plan
 from anybatch._trees.containers import rebuild
@@ -39,18 +38,21 @@ def emit(
         if cast.held:
             array = to_target(array, target.unsharded() if site.alone else target, in_worker)
         emitted[slot] = array
-    return _Assembly(emitted, target, memory, wrap).assemble(tree)
+    made = _Assembly(emitted, plan, memory, wrap).assemble(tree)
+    if wrap and in_worker:
+        check_result("", made)  # for what a preset put into containers in place
+    return made
 
 
 class _Assembly:
     """Builds the nodes of one batch around its emitted arrays."""
 
-    __slots__ = ("arrays", "memory", "target", "wrap")
+    __slots__ = ("arrays", "memory", "plan", "wrap")
 
     def __init__(
-        self, arrays: Mapping[Slot, Any], target: Adapter, memory: Allocator, wrap: Wrap | None
+        self, arrays: Mapping[Slot, Any], plan: Plan, memory: Allocator, wrap: Wrap | None
     ) -> None:
-        self.arrays, self.target, self.memory, self.wrap = arrays, target, memory, wrap
+        self.arrays, self.plan, self.memory, self.wrap = arrays, plan, memory, wrap
 
     def assemble(self, node: Node) -> Any:
         made: Any = None
@@ -68,7 +70,7 @@ class _Assembly:
         elif type(node) is Kept:
             values = node.values
             if node.converted:
-                values = with_converted_arrays(node, self.arrays, self.target)
+                values = with_converted_arrays(node, self.arrays, self.plan.schema.target)
             made = self._passed_on(node.site.path, values)
         elif type(node) is Shared:
             (made,) = self._passed_on(node.site.path, node.values)
@@ -76,7 +78,14 @@ class _Assembly:
                 check_result(node.site.path, made)
         elif type(node) is Made:
             made = _function_result(node, self.memory)
-        return self.wrap(node, made) if self.wrap else made
+        return self._wrapped(node, made, self.wrap) if self.wrap else made
+
+    def _wrapped(self, node: Any, made: Any, wrap: Wrap) -> Any:
+        wrapped = wrap(node, made)
+        if self.memory.in_worker and wrapped is not made:
+            site = self.plan.arrays[node].site if type(node) is Slot else node.site
+            check_result(site.path, wrapped)
+        return wrapped
 
     def _passed_on(self, path: str, values: list[Any]) -> list[Any]:
         return fit_to_travel(path, values, self.memory) if self.memory.in_worker else values

@@ -1,6 +1,7 @@
 """The options of a `Batcher`, checked once."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -19,6 +20,8 @@ from anybatch._options.rules import (
     size_options,
 )
 from anybatch._options.sites import Sites
+from anybatch._trees.kept import copied
+from anybatch._trees.paths import OverLimit
 
 
 @dataclass(kw_only=True)
@@ -56,6 +59,9 @@ class Options:
             self.max_bytes = whole_number("max_bytes", self.max_bytes, least=0)
         if isinstance(self.missing, Mapping):
             self.missing = dict(self.missing)
+        if self.example is not None:  # it may be a cached sample, and be edited later
+            with suppress(OverLimit):  # reading the example reports that
+                self.example = copied(self.example, 0)
         self.rules = checked_rules(self.rules)
         self.dtypes = _checked_dtypes(self.dtypes)
         self.sites = Sites(self.rules, _modes_by_pattern(self.missing), self.pad)

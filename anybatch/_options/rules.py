@@ -60,6 +60,11 @@ class _Rule:
         values = tuple(getattr(self, name) for name in self.__dataclass_fields__)
         return getattr(self, "dtype", None) is None, values  # to NumPy, None equals float64
 
+    @cached_property
+    def _spelling(self) -> str:
+        """Tells apart even equal rules, such as `Pad(0.0)`, `Pad(-0.0)` and `Pad()`."""
+        return repr((type(self).__name__, given(self)))
+
     def _set(self, name: str, value: Any) -> None:
         object.__setattr__(self, name, value)
 

@@ -17,6 +17,7 @@ class Site:
     """One path, with the rule and the `missing` mode that hold there.
 
     Attributes:
+        trail: The paths from the whole sample down to here. Unlike `path`, no other site has it.
         depth: The number of steps below the whole sample.
         rule: That of the deepest pattern that matches, or the default.
         matched: Whether a rule's pattern matches this very path, and not just one above it.
@@ -37,7 +38,8 @@ class Site:
     ) -> None:
         own_rule = rules.get(path)
         self.path = path
-        self.depth: int = parent.depth + 1 if parent else 0
+        self.trail: tuple[str, ...] = (*parent.trail, path) if parent else ()
+        self.depth = len(self.trail)
         self.matched = own_rule is not None
         self.named = path in rules.exact
         self.explicit: bool = self.matched or bool(parent and parent.explicit)
@@ -51,13 +53,16 @@ class Site:
         self.alone = False
         self._rules, self._modes = rules, modes
         self._children: dict[str, Site] = {}
+        self._width = 0  # the number of keys in the latest container
         self._latest: tuple[tuple[str, ...], list[tuple[int, Site]]] = (), []
 
     def child(self, key: Hashable) -> "Site":
-        """Return the site one step below."""
+        """Return the site one step below. It is mostly, but not always, the same object."""
         step = str(key)
         site = self._children.get(step)
         if site is None:
+            if len(self._children) > 2 * self._width + _SPARE_CHILDREN:
+                self._children = {}
             path = f"{self.path}.{step}" if self.depth else step
             site = self._children[step] = Site(path, self._rules, self._modes, self)
         return site
@@ -70,8 +75,7 @@ class Site:
         steps = tuple(map(str, keys))
         latest_steps, ordered = self._latest
         if steps != latest_steps:
-            if len(self._children) > 2 * len(steps) + _SPARE_CHILDREN:
-                self._children = {}
+            self._width = len(steps)
             ordered = sorted(enumerate(map(self.child, steps)), key=lambda pair: pair[1].path)
             self._latest = steps, ordered
         return ordered

@@ -6,9 +6,9 @@ from operator import attrgetter
 from anybatch._columns.columns import ROW_MASK, Column, Columns, Slot, values_slot
 from anybatch._frameworks.adapter import Adapter
 from anybatch._frameworks.lookup import resolve
+from anybatch._memory.cache import Cache
 from anybatch._options.options import Options
 from anybatch._plan import errors
-from anybatch._plan.cache import Cache
 from anybatch._plan.limits import check_shards, check_size
 from anybatch._plan.placement import Placement
 from anybatch._plan.plan import ArrayPlan, FieldPlan, FieldSchema, Plan, Schema

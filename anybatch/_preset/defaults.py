@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from anybatch._options.rules import RULE_CLASSES, SIZE_OPTIONS, Rule, given
+from anybatch._options.rules import RULE_CLASSES, SIZE_OPTIONS, ArrayRule, Rule, given
 from anybatch._options.sites import Sites
-from anybatch._trees.paths import child_path
+from anybatch._trees.paths import Loose
 
 _SIZING = {*SIZE_OPTIONS, "truncate"}
 
@@ -17,13 +17,14 @@ def with_defaults(
     chosen = {}
     for path, default in defaults.items():
         site = sites.at(path)
-        # As a wildcard it needn't match, and passes over scalars and strings. It comes first, and
-        # so wins over the user's wildcard that it was completed from.
-        pattern = path if site.named else child_path(path, "**")
+        # It comes first, and so wins over the user's wildcard that it was completed from.
+        pattern = path if site.named else Loose(path)
         if site.explicit and type(site.rule) is type(default) and type(default) in RULE_CLASSES:
             chosen[pattern] = _completed(site.rule, default)
-        elif not site.matched:
+        elif not site.explicit:
             chosen[pattern] = default
+        elif not site.matched and not isinstance(default, ArrayRule):
+            chosen[pattern] = default  # a rule from above is for arrays, and this is none
     return chosen | {pattern: rule for pattern, rule in rules.items() if pattern not in chosen}
 
 

@@ -1,12 +1,13 @@
 """The base class of a collate function for one library."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property, lru_cache, partial
+from collections.abc import Iterable, Mapping
+from functools import cached_property, partial
 from typing import Any
 
 from anybatch._batcher import Batcher, as_list
 from anybatch._errors import BatchError
+from anybatch._memory.cache import Cache
 from anybatch._options.options import checked_rules, unknown_options
 from anybatch._options.rules import Rule
 from anybatch._options.sites import Sites
@@ -17,10 +18,7 @@ from anybatch._trees.kinds import LIST, TUPLE, kind_of, kind_of_sequence
 from anybatch._trees.paths import TooDeep
 from anybatch._trees.walk import is_container, map_tree
 
-_MOST_BATCHERS = 32  # samples may bring new fields, and so new default rules, for ever
-_WORKING_STATE = ("_sites", "_examples", "_batcher_for")
-
-_Defaults = tuple[tuple[str, Rule], ...]
+_WORKING_STATE = ("_sites", "_examples", "_batchers")
 
 
 class Preset:
@@ -46,13 +44,13 @@ class Preset:
             raise BatchError(f"{unknown[0]} is not an option of Batcher")
         self.options: dict[str, Any] = {**options, "rules": checked_rules(options.get("rules"))}
         defaults = self.default_rules(self._examples)
-        self._batcher_for(tuple(defaults.items()))  # so that bad options fail now
+        self._batcher_for(defaults)  # so that bad options fail now
 
     def __call__(self, samples: Iterable[Any]) -> Any:
         """Turn samples into one batch."""
         unwrapped = self.unwrap(as_list(samples))
         defaults = self.default_rules(unwrapped + self._examples)
-        batcher = self._batcher_for(tuple(defaults.items()))
+        batcher = self._batcher_for(defaults)
         wraps = type(self).wrap is not Preset.wrap
         wrapping = partial(Wrapper, self.wrap, self.rule_at, defaults) if wraps else None
         return batcher._from_samples(unwrapped, wrapping)
@@ -67,10 +65,12 @@ class Preset:
     def default_rules(self, samples: list[Any]) -> Mapping[str, Rule]:
         """Return rules by path for these unwrapped samples. A path needn't be in them.
 
-        A user's rule whose pattern matches the path wins. One of the same class, there or above,
-        keeps the arguments that the user gave and takes the others from the default. The example,
-        if there is one, comes last among the samples. This is also called once with no others,
-        when the preset is built.
+        The user's rule wins, there or above. If it is of the default's class, it keeps the
+        arguments that the user gave and takes the others from the default. Only a default that
+        takes its field whole, such as a function, holds below a `Stack`, `Pad` or `Concat`.
+
+        The example, if there is one, comes last among the samples. This is also called once with
+        no others, when the preset is built.
         """
         return {}
 
@@ -126,13 +126,16 @@ class Preset:
         return [] if example is None else self.unwrap([example])[:1]
 
     @cached_property
-    def _batcher_for(self) -> Callable[[_Defaults], Batcher]:
-        sites, options = self._sites, dict(self.options)
-        options["example"] = next(iter(self._examples), None)
+    def _batchers(self) -> Cache[Batcher]:
+        return Cache()
 
-        @lru_cache(_MOST_BATCHERS)
-        def batcher_for(defaults: _Defaults) -> Batcher:
-            rules: Any = with_defaults(options["rules"], sites, dict(defaults))
-            return Batcher(**options | {"rules": rules})
-
-        return batcher_for
+    def _batcher_for(self, defaults: Mapping[str, Rule]) -> Batcher:
+        key = tuple([(path, getattr(rule, "_spelling", rule)) for path, rule in defaults.items()])
+        batcher = self._batchers.get(key)
+        if batcher is None:
+            options = dict(self.options)
+            options["rules"] = with_defaults(options["rules"], self._sites, defaults)
+            options["example"] = next(iter(self._examples), None)
+            batcher = Batcher(**options)
+            self._batchers.put(key, batcher, size=0)  # each bounds its own memory
+        return batcher

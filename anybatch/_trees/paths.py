@@ -31,6 +31,13 @@ class TooDeep(OverLimit):
     problem = TOO_DEEP
 
 
+class Loose(str):
+    """A pattern that matches just the path that it spells, but counts as a wildcard.
+
+    So it needn't match anything, and it passes over scalars and strings.
+    """
+
+
 class Patterns(Generic[T]):
     """Values by path pattern. One without wildcards wins, then the first written.
 
@@ -44,7 +51,9 @@ class Patterns(Generic[T]):
         for pattern, value in values.items():
             if not isinstance(pattern, str):
                 raise BatchError(f"{option} takes paths as text, such as '0', not {pattern!r}")
-            if "*" in pattern:
+            if isinstance(pattern, Loose):
+                self._wild.append((re.compile(re.escape(_dotted(pattern))), value))
+            elif "*" in pattern:
                 self._wild.append((_compile(option, pattern), value))
             else:
                 self.exact[pattern] = value
@@ -53,7 +62,7 @@ class Patterns(Generic[T]):
         """Return the value of the pattern that matches this very path, if any does."""
         if path in self.exact:
             return self.exact[path]
-        dotted = f".{path}" if path else ""
+        dotted = _dotted(path)
         return next((value for regex, value in self._wild if regex.fullmatch(dotted)), None)
 
 
@@ -72,6 +81,10 @@ def nearest(path: str, paths: Iterable[str]) -> str:
     """Return a sentence with the closest of `paths`."""
     found = get_close_matches(path, sorted(set(paths) - {""}), n=1, cutoff=0)
     return f"The nearest path is '{shorten(found[0])}'." if found else "There is no other path."
+
+
+def _dotted(path: str) -> str:
+    return f".{path}" if path else ""
 
 
 def _compile(option: str, pattern: str) -> re.Pattern[str]:

@@ -1,6 +1,7 @@
 """`Same`, and people's own classes: records with room for added keys, and closed objects."""
 
 import dataclasses
+import datetime
 import pickle
 
 import attrs
@@ -132,3 +133,17 @@ def test_convert_all_keeps_a_subclass_of_the_targets_array(to):
     check(np.asarray(made) if to == "numpy" else made, [2.0, 1.0, 0.0], to)
     assert (getattr(made, "tag", None) == "mm") == (type(made) is Tagged) == (to == "numpy")
     assert not np.shares_memory(np.asarray(made), original)
+
+
+def test_an_added_key_never_takes_the_place_of_its_own_field():
+    with pytest.raises(ab.StructureError, match="Declare a field 'ids'"):
+        ab.batch([Text(ids=[1])], rules={"ids": ab.Pad(mask="ids", lengths="real")})
+
+
+def test_an_object_with_nothing_inside_is_not_taken_for_a_class_to_register():
+    day = datetime.date(2020, 1, 1)
+    assert ab.batch([{"d": day}], rules={"d": ab.Stack()}) == {"d": [day]}
+    for value, text in ((day, "holds no arrays"), (Closed(), "register")):
+        with pytest.raises(ab.StructureError, match=rf"(?s){text}.*Keep\(\)") as caught:
+            ab.batch([{"d": value}], rules={"d": ab.Pad()})
+        assert caught.value.samples == (0,)

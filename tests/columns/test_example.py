@@ -170,3 +170,11 @@ def test_an_array_of_shape_0_is_an_empty_sample(collate, to, rule):
     padded = [np.zeros((2, 4)), boxes[1]]
     check(made, padded if isinstance(rule, ab.Pad) else boxes[1], to, "i2")
     assert_same(ab.unbatch(made, layout), boxes)
+
+
+def test_editing_the_example_later_changes_nothing():
+    example = {"x": 1, "y": {"z": 1}}
+    batcher = ab.Batcher(example=example, missing="fill")
+    example["y"].clear()
+    example["new"] = 1
+    assert_same(batcher([{"x": 2}]), {"x": np.array([2]), "y": {"z": np.array([0])}})
