@@ -17,8 +17,8 @@ class Tensorclass:
 
     def split(self, value: Any) -> dict[Any, Any]:
         """Return an instance's fields. One that is no tensor is a plain value, or a list by row."""
-        fields = {field.name: value.get(field.name, None) for field in dataclasses.fields(value)}
-        return {name: _plain(field) for name, field in fields.items()}
+        stored = dict(value.items())  # without those that are None
+        return {field.name: _plain(stored.get(field.name)) for field in dataclasses.fields(value)}
 
     def context(self, value: Any) -> int:
         """Return the number of batch axes."""

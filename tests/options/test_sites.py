@@ -1,5 +1,6 @@
 """What a `Batcher` remembers about paths changes no result, and doesn't grow."""
 
+import gc
 import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -27,6 +28,7 @@ def test_keys_that_are_only_dropped_leave_nothing_behind():
     tracemalloc.start()
     for step in range(2000):
         batcher([{"x": 1, f"key {step}": 0}])
+    gc.collect()  # empties the free lists
     held = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
-    assert held < 300_000
+    assert held < 100_000
