@@ -39,6 +39,19 @@ static inline bool note_view(Survey *survey, const View *view, npy_intp row, npy
     return true;
 }
 
+/* Gives the next `count` rows of the table the shape of the first, and returns that count. */
+static Py_ssize_t repeat_first_shape(Survey *survey, Py_ssize_t count)
+{
+    int64_t *sizes = PyArray_DATA(survey->sizes);
+    npy_intp rank = PyArray_DIM(survey->sizes, 1);
+    for (npy_intp axis = 0; axis < rank; axis++) {
+        const int64_t size = sizes[axis];
+        for (npy_intp row = 1; row <= count; row++)
+            sizes[row * rank + axis] = size;
+    }
+    return count;
+}
+
 static PyObject *report(const Survey *survey)
 {
     int rank = (int)PyArray_DIM(survey->sizes, 1);
@@ -64,6 +77,8 @@ PyObject *try_describe(PyObject *const *args)
         PyObject *array;
         View view;
         fine = view_item(arrays, row, rows, &view, &array) && note_view(&survey, &view, row, rows);
+        if (fine && !row)
+            row += repeat_first_shape(&survey, take_alike(arrays, 1, rows, &view, NULL, 0));
         Py_XDECREF(array);
     }
     PyObject *result = fine ? report(&survey) : NULL;

@@ -107,6 +107,8 @@ typedef struct {
 bool prepare_views(void);
 bool view_tensor(PyObject *tensor, View *view);
 bool same_dtype(PyArray_Descr *a, PyArray_Descr *b);
+Py_ssize_t take_alike(PyObject *arrays, Py_ssize_t first, Py_ssize_t count, const View *like,
+                      char *to, npy_intp bytes);
 
 /* May run Python code, so the caller must hold the array. */
 static inline bool view_array(PyObject *object, View *view)

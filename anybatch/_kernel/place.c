@@ -174,6 +174,10 @@ static bool stack_list(Job *job, PyObject *list, npy_intp rows, Table shapes, Ta
         } else if (small && is_like_a_row(job, &view)) {
             claim(&job->canvas, to, row_bytes);
             memmove(to, view.data, row_bytes);
+            if (!row && !shapes.row_stride) { /* the table has one shape for all */
+                row += take_alike(list, 1, rows, &view, to + row_bytes, row_bytes);
+                claim(&job->canvas, to, (row + 1) * row_bytes);
+            }
         } else {
             fine = place(job, source, &view, to, &starts, row);
         }

@@ -129,3 +129,43 @@ bool same_dtype(PyArray_Descr *a, PyArray_Descr *b)
                PyDataType_ISNOTSWAPPED(a) == PyDataType_ISNOTSWAPPED(b);
     return PyArray_EquivTypes(a, b);
 }
+
+SPECIALIZED Py_ssize_t take_of_rank(PyObject *list, Py_ssize_t first, const View *like, int rank,
+                                    char *to, npy_intp bytes)
+{
+    Py_ssize_t index = first;
+    for (; index < PyList_GET_SIZE(list); index++) {
+        PyArrayObject *array = (PyArrayObject *)PyList_GET_ITEM(list, index);
+        bool alike = PyArray_CheckExact(array) && PyArray_DESCR(array) == like->dtype &&
+                     PyArray_NDIM(array) == rank;
+        for (int axis = 0; alike && axis < rank; axis++)
+            alike = PyArray_DIM(array, axis) == like->shape[axis] &&
+                    PyArray_STRIDE(array, axis) == like->strides[axis];
+        if (!alike)
+            break;
+        if (to)
+            memmove(to + (index - first) * bytes, PyArray_DATA(array), bytes);
+    }
+    return index - first;
+}
+
+static Py_ssize_t take_from_list(PyObject *list, Py_ssize_t first, Py_ssize_t count,
+                                 const View *like, char *to, npy_intp bytes)
+{
+    if (PyList_GET_SIZE(list) != count)
+        return 0;
+    return like->rank == 1 ? take_of_rank(list, first, like, 1, to, bytes)
+                           : take_of_rank(list, first, like, like->rank, to, bytes);
+}
+
+/* Counts the NumPy arrays from `first` on that have the dtype, shape and strides of `like`, as
+ * most columns do throughout. Unless `to` is NULL, it copies `bytes` of each there, end to end.
+ * No Python code runs meanwhile, so this is much quicker than to hold and view each. */
+Py_ssize_t take_alike(PyObject *arrays, Py_ssize_t first, Py_ssize_t count, const View *like,
+                      char *to, npy_intp bytes)
+{
+    Py_ssize_t taken = 0;
+    if (PyList_CheckExact(arrays))
+        LOCKED(arrays, taken = take_from_list(arrays, first, count, like, to, bytes));
+    return taken;
+}

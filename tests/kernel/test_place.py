@@ -193,3 +193,27 @@ def test_concatenate_twins_agree(native, case, slip, offset):
         return written(kernel.concatenate, (abs(first + slip), *rest), *others, offset=offset)
 
     assert outcome(run, native) == outcome(run, python)
+
+
+@pytest.mark.parametrize("shape", [(), (3,), (2, 3)])
+@pytest.mark.parametrize("odd_at", [0, 1, 3, 5])
+@pytest.mark.parametrize("change", ["dtype", "strides", "subclass", "none", "shape"])
+def test_a_run_of_like_arrays_ends_at_the_first_that_differs(kernel, shape, odd_at, change):
+    sources = [noise((9, *shape), "i2")[row, ...].copy() for row in range(6)]
+    own = sources[odd_at]
+    sources[odd_at] = {
+        "dtype": own.astype("i1"),
+        "strides": np.stack([own, own], axis=-1)[..., 0],
+        "subclass": own.view(np.ma.MaskedArray),
+        "none": None,
+        "shape": np.ones((4, *shape[1:]), "i2"),
+    }[change]
+    table = np.broadcast_to(np.array(shape, np.int64), (6, len(shape)))
+    arguments = (7, *shape), "i2", sources, table, None, None
+    assert outcome(kernel.describe, sources) == outcome(python.describe, sources)
+    if change == "shape":
+        with pytest.raises(ValueError, match="changed its shape"):
+            written(kernel.stack, *arguments)
+    else:
+        rows = [np.zeros(shape) if one is None else one for one in [*sources, None]]
+        assert same_bits(written(kernel.stack, *arguments), np.array(rows).astype("i2"))
