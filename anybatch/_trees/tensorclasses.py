@@ -9,6 +9,10 @@ def is_tensorclass(cls: type) -> bool:
     return "tensordict" in sys.modules and bool(sys.modules["tensordict"].is_tensorclass(cls))
 
 
+class _ByRow(list[Any]):
+    """A value for each row along a batch axis, unlike a list that is itself one value."""
+
+
 class Tensorclass:
     """Takes the instances of one tensorclass apart, and builds them again."""
 
@@ -25,24 +29,31 @@ class Tensorclass:
         return int(value.batch_dims)
 
     def rebuild(self, batch_axes: int, children: dict[Any, Any]) -> Any:
-        tensordict = sys.modules["tensordict"]
-        per_row = {k: v for k, v in children.items() if batch_axes and type(v) is list}
+        per_row = {k: v for k, v in children.items() if batch_axes and type(v) in (list, _ByRow)}
         others = {name: None if name in per_row else child for name, child in children.items()}
         made = self._cls(**others, batch_size=[])
         made.auto_batch_size_(batch_axes)
         for name, values in per_row.items():
             if made.batch_dims == 0 and not any(hasattr(c, "shape") for c in others.values()):
                 made.batch_size = [len(values)]
-            rows = [tensordict.NonTensorData(v, batch_size=made.batch_size[1:]) for v in values]
-            fits = made.batch_size[:1] == (len(values),)
-            made.set(name, tensordict.NonTensorStack(*rows) if fits else values)
+            made.set(name, _stored(_ByRow(values), made.batch_size))
         return made
+
+
+def _stored(value: Any, batch_size: tuple[int, ...]) -> Any:
+    """Return what `_plain` took apart. Rows that don't fit, as after `Concat`, are one list."""
+    tensordict = sys.modules["tensordict"]
+    if type(value) is not _ByRow:
+        return tensordict.NonTensorData(value, batch_size=batch_size)
+    if batch_size[:1] != (len(value),):
+        return tensordict.NonTensorData(list(value), batch_size=batch_size)
+    return tensordict.NonTensorStack(*[_stored(row, batch_size[1:]) for row in value])
 
 
 def _plain(field: Any) -> Any:
     tensordict = sys.modules["tensordict"]
     if isinstance(field, tensordict.NonTensorStack):
-        return [_plain(_as_one(row)) for row in field.unbind(0)]
+        return _ByRow(_plain(_as_one(row)) for row in field.unbind(0))
     return field.data if isinstance(field, tensordict.NonTensorData) else field
 
 

@@ -174,3 +174,23 @@ def test_cropping_a_jax_array_compiles_nothing(caplog):
         assert caplog.records  # as slicing it would have
     for part, length in zip(parts, (11, 13, 17), strict=True):
         check(part, [1] * length, "jax")
+
+
+@pytest.mark.parametrize("rule", [ab.Pad(axes=0), ab.Concat(), ab.Concat(size=6, mask="extra")])
+def test_a_tensorclass_with_an_axis_of_its_own_comes_back(rule):
+    samples = [Step(torch.rand(n, 3), name, batch_size=[n]) for n, name in [(1, "a"), (3, "b")]]
+    made, layout = ab.batch(samples, rules={"seen": rule}, return_layout=True)
+    for one, sample in zip(ab.unbatch(made, layout), samples, strict=True):
+        assert (one.batch_size, one.name, one.extra) == (sample.batch_size, sample.name, None)
+        assert torch.equal(one.seen, sample.seen)
+
+
+def test_a_tensorclass_with_a_name_for_each_of_its_own_rows():
+    def episode(names):
+        return torch.stack([Step(torch.rand(3), name, batch_size=[]) for name in names])
+
+    samples = [episode("pq"), episode("rs"), episode("tu")]
+    made, layout = ab.batch(samples, return_layout=True)
+    assert (made.name, made[1][0].name) == (torch.stack(samples).name, "r")
+    for back in (ab.unbatch(made, layout), ab.unbatch(made)):
+        assert [one[1].name for one in back] == ["q", "s", "u"]
