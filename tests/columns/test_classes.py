@@ -147,3 +147,14 @@ def test_an_object_with_nothing_inside_is_not_taken_for_a_class_to_register():
         with pytest.raises(ab.StructureError, match=rf"(?s){text}.*Keep\(\)") as caught:
             ab.batch([{"d": value}], rules={"d": ab.Pad()})
         assert caught.value.samples == (0,)
+
+
+@pytest.mark.parametrize("cls", [Text, AttrsText, OwnText])
+def test_a_key_that_has_no_room_is_never_left_out(cls):
+    sample = cls(ids=[1], real=[2])
+    for rules in (
+        {"ids": ab.Pad(mask="ids")},
+        {"ids": ab.Pad(mask="real"), "real": ab.Pad(mask="ids")},
+    ):
+        with pytest.raises(ab.StructureError, match="can't have mask added beside it"):
+            ab.batch([sample], rules=rules)
