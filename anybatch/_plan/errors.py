@@ -136,6 +136,11 @@ def bad_counts(counts: Column, indices: Sequence[int]) -> BatchError:
     return fault(DTypeError, counts.site.path, problem, groups={"in": indices})
 
 
+def unreadable_counts(counts: Column, reason: BatchError) -> BatchError:
+    problem = f"is a count for shift, but {reason}"
+    return fault(BatchError, counts.site.path, problem, advice="Give it as a Python int.")
+
+
 def count_needs_value(column: Column, path: str) -> BatchError:
     problem = f"is shifted by the count {path!r}, so there is no filler for its own to point at"
     fix = Fix.rule(column.site.path, changed(column.rule, value=-1), "mark its filler with -1")

@@ -6,6 +6,7 @@ import numpy as np
 
 from anybatch._columns.columns import Column, Columns, Link
 from anybatch._dtypes.names import limits, number_kind
+from anybatch._errors import BatchError
 from anybatch._frameworks.lookup import to_host
 from anybatch._kernel.python import Sizes
 from anybatch._options.rules import linked_to, size_options
@@ -91,7 +92,10 @@ def _read_counts(column: Column) -> Sizes:
     if isinstance(column.sources, np.ndarray):
         counts = column.sources.tolist()
     else:
-        counts = [int(to_host(source)) for source in column.sources]
+        try:
+            counts = [int(to_host(source)) for source in column.sources]
+        except BatchError as error:
+            raise errors.unreadable_counts(column, error) from error
     most = limits(np.dtype("int64")).max // max(len(counts), 1)  # so that their sum fits
     pairs = zip(column.holders.indices, counts, strict=True)
     if wrong := [index for index, count in pairs if not 0 <= count <= most]:

@@ -176,6 +176,14 @@ def test_cropping_a_jax_array_compiles_nothing(caplog):
         check(part, [1] * length, "jax")
 
 
+def test_a_traced_count_is_named():
+    def step(count):
+        return ab.batch([{"n": count, "e": [0]}], rules={"e": ab.Concat(shift="n")})
+
+    with pytest.raises(ab.BatchError, match="'n' is a count for shift, but it is traced"):
+        jax.jit(step)(2)
+
+
 @pytest.mark.parametrize("rule", [ab.Pad(axes=0), ab.Concat(), ab.Concat(size=6, mask="extra")])
 def test_a_tensorclass_with_an_axis_of_its_own_comes_back(rule):
     samples = [Step(torch.rand(n, 3), name, batch_size=[n]) for n, name in [(1, "a"), (3, "b")]]
