@@ -10,6 +10,7 @@ A *form* says what one value was: `("array", dtype, shape)`, with a shape only i
 or `("list", runs of forms)`, likewise `"tuple"`.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain, groupby, repeat
@@ -102,7 +103,14 @@ def _needs_format_2(record: Record) -> bool:
             return bool(gaps)
         case {"containers": [(_, 0)]}:  # only the example has it
             return True
+        case {"containers": runs} if any(_has_new_context(*own) for (own, _), _ in runs):
+            return True
     return any(form[0] == "empty" for form, _ in record.get("forms", ()))
+
+
+def _has_new_context(cls: type, context: Any) -> bool:
+    """Tell a tensorclass or a class from a pytree registry, which format 1 would build wrongly."""
+    return context is not None and cls is not defaultdict
 
 
 def expand(runs: Runs) -> Iterator[Any]:
@@ -131,18 +139,18 @@ def _container(branch: Branch) -> Record:
 
 
 def _kept(kept: Kept) -> Record:
-    """Return the record of a per-sample list, with the paths of the lists that become arrays."""
+    """Return the record of a per-sample list, with the forms of the lists that become arrays."""
     if not (kept.converted and kept.site.rule.convert == "all"):
         return {"kind": "kept"}
-    lists: list[set[str]] = [set() for _ in kept.values]
+    lists: list[dict[str, Any]] = [{} for _ in kept.values]
 
-    def note(paths: set[str], path: str, node: Any) -> Any:
+    def note(forms: dict[str, Any], path: str, node: Any) -> Any:
         if is_number_list(node):
-            paths.add(path)
+            forms[path] = _form(node, None)
         return node
 
-    for paths, value in zip(lists, kept.values, strict=True):
-        map_tree(partial(note, paths), value, is_leaf=lambda path, node: is_number_list(node))
+    for forms, value in zip(lists, kept.values, strict=True):
+        map_tree(partial(note, forms), value, is_leaf=lambda path, node: is_number_list(node))
     return {"kind": "kept", "lists": _runs(lists)} if any(lists) else {"kind": "kept"}
 
 

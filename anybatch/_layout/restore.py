@@ -36,6 +36,20 @@ def restore(array: Any, record: Record, target: Adapter) -> list[Any]:
     return [restorer.value(whole[home], form, shape, 0) for home, form, shape in each]
 
 
+def restore_list(array: Any, form: tuple[Any, ...]) -> Any:
+    """Return an array as the list of numbers that it was, or as a plain one if it was resized."""
+    values, (kind, detail) = _values(array), form[:2]
+    if kind == "scalar" and not values.ndim:
+        return _cast_back(values, detail)[()]
+    if kind == "number" and not values.ndim:
+        return _number(values.item(), detail)
+    forms = list(expand(detail)) if kind in ("list", "tuple") else None
+    if forms is None or values.shape[:1] != (len(forms),):
+        return values.tolist()
+    items = [restore_list(values[at, ...], item) for at, item in enumerate(forms)]
+    return tuple(items) if kind == "tuple" else items
+
+
 def _unshifted(array: Any, placement: Placement, shift: Shift, dtype: DType) -> Any:
     """Return the real part of a shifted array, with each sample's own indices."""
     xp = array_api_compat.array_namespace(array)

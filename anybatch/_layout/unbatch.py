@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from anybatch._errors import BatchError, StructureError, fault
-from anybatch._frameworks.lookup import to_host
 from anybatch._layout.layout import Layout
 from anybatch._layout.record import Record, expand
-from anybatch._layout.restore import restore
+from anybatch._layout.restore import restore, restore_list
 from anybatch._layout.rows import batch_size, split_rows
 from anybatch._trees.containers import is_record, rebuild, split
 from anybatch._trees.kept import copied
@@ -47,8 +46,8 @@ def _samples(value: Any, record: Record, rows: list[int], layout: Layout, path: 
             raise fault(StructureError, path, f"should be a list of {layout._rows}, by the layout")
         values = [value[row] for row in present]
         if "lists" in record:
-            paths = list(expand(record["lists"]))
-            values = [_with_lists(value[row], paths[row]) for row in present]
+            forms = list(expand(record["lists"]))
+            values = [_with_lists(value[row], forms[row]) for row in present]
     elif kind == "same":
         values = [copied(value, 0) for _ in present]
     else:  # what a function made, like a dropped field, does not come back
@@ -58,11 +57,11 @@ def _samples(value: Any, record: Record, rows: list[int], layout: Layout, path: 
     return [by_row[row] for row in rows]
 
 
-def _with_lists(kept: Any, paths: set[str]) -> Any:
-    """Return a kept value in which the arrays at these paths are lists of numbers again."""
+def _with_lists(kept: Any, forms: dict[str, Any]) -> Any:
+    """Return a kept value in which the arrays that have a form, by path, are lists again."""
 
     def as_it_was(path: str, node: Any) -> Any:
-        return to_host(node).tolist() if path in paths and kind_of(node) is ARRAY else node
+        return restore_list(node, forms[path]) if path in forms and kind_of(node) is ARRAY else node
 
     return map_tree(as_it_was, kept)
 

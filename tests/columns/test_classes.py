@@ -158,3 +158,12 @@ def test_a_key_that_has_no_room_is_never_left_out(cls):
     ):
         with pytest.raises(ab.StructureError, match="can't have mask added beside it"):
             ab.batch([sample], rules=rules)
+
+
+def test_convert_all_gives_each_number_its_own_type_back(to):
+    samples = [{"a": [1, 2.5], "b": [(1, 2), (3, True)], "c": [np.int8(1), np.int8(2)], "d": [[]]}]
+    options = {"rules": {"": ab.Keep(convert="all")}, "to": to, "return_layout": True}
+    made, layout = ab.batch(samples, **options)
+    assert repr(ab.unbatch(made, pickle.loads(pickle.dumps(layout)))) == repr(samples)
+    made[0]["a"] = made[0]["a"][1:]
+    assert ab.unbatch(made, layout)[0]["a"] == [2.5]
