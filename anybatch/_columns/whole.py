@@ -1,5 +1,6 @@
 """Values that are taken as they are: kept per sample, or shared by all."""
 
+from collections import defaultdict
 from enum import Enum
 from pathlib import PurePath
 from typing import Any
@@ -7,15 +8,17 @@ from uuid import UUID
 
 from anybatch._columns import errors
 from anybatch._columns.columns import Column, Holders, Shared
+from anybatch._columns.equality import same
 from anybatch._columns.field import read_field
+from anybatch._columns.labels import BARE, Labels, check_labels
 from anybatch._dtypes.join import join
 from anybatch._kernel import kernel
+from anybatch._options.fixes import keep_fix
 from anybatch._options.rules import Keep
 from anybatch._options.sites import Site
-from anybatch._trees.equality import same
 from anybatch._trees.kept import all_immutable, copied
 from anybatch._trees.kinds import ABSENT, KEPT, kind_of
-from anybatch._trees.paths import OverLimit
+from anybatch._trees.paths import OverLimit, child_path
 
 _NOTHING_INSIDE = (str, bytes, PurePath, Enum, type, UUID)
 
@@ -37,7 +40,22 @@ def kept_copies(site: Site, values: list[Any], holders: Holders) -> tuple[list[A
             copies.append(copied(value, site.depth, take_in if convert else None, convert == "all"))
         except OverLimit as limit:
             raise limit.error(site.path, [index]) from None
+    _check_units(site, columns, paths)
     return copies, _with_empty_lists_like_the_rest(columns, paths)
+
+
+def _check_units(site: Site, columns: list[Column], paths: list[str]) -> None:
+    """Fail if the arrays at one path differ in their unit, which converting them takes away."""
+    if not any(column.labels for column in columns):
+        return
+    units: dict[str, list[tuple[int, Labels]]] = defaultdict(list)
+    for path, column in zip(paths, columns, strict=True):
+        if 0 not in column.largest:  # what is empty needs no unit
+            (index,) = column.holders.indices
+            units[path] += [(index, Labels(unit=one.unit)) for one in column.labels or [BARE]]
+    for path, found in units.items():
+        whole_path = child_path(site.path, path) if path else site.path
+        check_labels(whole_path, found, [keep_fix(site.path, "value")])
 
 
 def _with_empty_lists_like_the_rest(columns: list[Column], paths: list[str]) -> list[Column]:

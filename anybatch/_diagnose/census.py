@@ -6,13 +6,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
+from anybatch._columns.equality import same
 from anybatch._diagnose.axis import Axis
 from anybatch._diagnose.loading import LOADING_ERRORS, Failure
 from anybatch._diagnose.samples import Samples, commonest, union
 from anybatch._diagnose.sketch import ABSENT_SKETCH, sketch
 from anybatch._diagnose.variant import Sketch, Variant, commonest_first
 from anybatch._frameworks.adapter import Adapter
-from anybatch._trees.equality import same
 from anybatch._trees.kept import copied
 from anybatch._trees.kinds import ARRAY, CONTAINERS, EMPTY, LIST, MAPPING, RECORD
 from anybatch._trees.paths import OverLimit

@@ -3,6 +3,7 @@
 import dataclasses
 import datetime
 import pickle
+from collections import OrderedDict
 
 import attrs
 import numpy as np
@@ -147,6 +148,20 @@ def test_an_object_with_nothing_inside_is_not_taken_for_a_class_to_register():
         with pytest.raises(ab.StructureError, match=rf"(?s){text}.*Keep\(\)") as caught:
             ab.batch([{"d": value}], rules={"d": ab.Pad()})
         assert caught.value.samples == (0,)
+
+
+@pytest.mark.parametrize(
+    ("usual", "odd"),
+    [
+        ({"a.b": 1, "a": {"b": 2}}, {"a.b": 5, "a": {"b": 2}}),
+        ({1: 1, "1": 2}, {1: 7, "1": 2}),
+        (OrderedDict(a=1, b=2), OrderedDict(b=2, a=1)),
+    ],
+)
+def test_same_sees_keys_that_print_alike_and_an_order_that_counts(usual, odd):
+    assert ab.batch([usual, usual.copy()], rules={"": ab.Same()}) == usual
+    with pytest.raises(ab.StructureError, match="differs between samples"):
+        ab.batch([usual, odd], rules={"": ab.Same()})
 
 
 @pytest.mark.parametrize("cls", [Text, AttrsText, OwnText])

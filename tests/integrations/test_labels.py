@@ -7,6 +7,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import xarray
+from scipy import sparse
 
 import anybatch as ab
 from tests.support import assert_same, check
@@ -187,3 +188,44 @@ def test_labels_must_be_the_examples_too():
             batcher([good | {"x": other}])
     with pytest.raises(ab.ShapeError, match="order of its columns from the example"):
         batcher([good | {"f": pd.DataFrame({"b": [1], "a": [2]})}])
+
+
+def differ_under_same(make, usual, odd):
+    samples = [{"k": make(usual)}, {"k": make(usual)}, {"k": make(odd)}]
+    assert ab.batch(samples[:2], rules={"k": ab.Same()})["k"] is samples[0]["k"]
+    with pytest.raises(ab.StructureError, match="differs between samples") as caught:
+        ab.batch(samples, rules={"k": ab.Same()})
+    assert caught.value.samples == (2,)
+
+
+@pytest.mark.filterwarnings("error")
+def test_same_compares_units(quantity):
+    differ_under_same(lambda unit: quantity([1.0, 2.0], unit), "km", "m")
+    differ_under_same(lambda values: quantity(values, "m"), [1.0], [2.0])
+
+
+@pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, pa.table])
+@pytest.mark.parametrize(
+    "odd",
+    [{"b": [2**60], "a": [0.5]}, {"a": [2**60 + 1], "b": [0.5]}, {"a": [2.0**60], "b": [0.5]}],
+)
+def test_same_compares_frames_exactly(make, odd):
+    differ_under_same(make, {"a": [2**60], "b": [0.5]}, odd)
+
+
+def test_same_compares_nulls_axis_names_and_sparse_arrays():
+    differ_under_same(pl.Series, [2**60, None], [2**60 + 1, None])
+    differ_under_same(pa.array, [[1], [2, 3]], [[1], [2, 4]])
+    differ_under_same(lambda dims: xarray.DataArray(np.eye(2), dims=tuple(dims)), "ab", "ba")
+    differ_under_same(sparse.csr_array, [[0, 1]], [[1, 0]])
+
+
+@pytest.mark.parametrize("convert", [True, "all"])
+def test_converting_what_is_kept_compares_units(quantity, convert):
+    def batch(*units):
+        samples = [{"t": {"x": quantity([1.0], u), "y": quantity([2.0], "m")}} for u in units]
+        return ab.batch(samples, rules={"t": ab.Keep(convert=convert)})
+
+    assert [one["x"].tolist() for one in batch("km", "km")["t"]] == [[1.0], [1.0]]
+    with pytest.raises(ab.DTypeError, match=r"(?s)'t.x' differs in its unit.*\"t\": Keep\(\)"):
+        batch("km", "m")
