@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from anybatch._columns.columns import Column, Holders
+from anybatch._columns.columns import Branch, Column, Holders
 from anybatch._dtypes.names import DType, dtype_name
 from anybatch._errors import (
     BatchError,
@@ -193,11 +193,33 @@ def not_in_the_example(path: str, indices: Sequence[int]) -> BatchError:
 
 def unlike_the_example(path: str, own: Any, values: Any, indices: Sequence[int]) -> BatchError:
     """`own` is the example's value."""
-    what = "an empty list" if isinstance(own, list) and not own else f"a {type(own).__name__}"
+    name, advice = _name_of_kind(own), ""
+    what = f"an {name}" if name[0].lower() in "aeio" else f"a {name}"
+    if name == EMPTY:
+        advice = "Give the example's list an element, which shows its dtype. Otherwise:"
     problem = f"is another kind of value than in the example, which has {what}"
-    groups = grouped((type(value).__name__ for value in values), indices)
+    groups, fixes = grouped(map(_name_of_kind, values), indices), [keep_fix(path, "value")]
+    return fault(
+        StructureError, path, problem, groups=groups, samples=indices, advice=advice, fixes=fixes
+    )
+
+
+def _name_of_kind(value: Any) -> str:
+    """Name a value's class, and tell one kind of list from another."""
+    if type(value) is not list:
+        return type(value).__name__
+    return f"list of {type(value[0]).__name__}" if value else EMPTY
+
+
+def context_unlike_the_example(
+    path: str, container: Container, example: Branch, holders: Holders
+) -> BatchError:
+    cls, context = container
+    problem = f"is a {cls.__name__} unlike the example's in what it holds beside its fields"
+    groups = {" ".join(str(context).split()): holders.indices}
+    advice = f"The example has {example.container[1]}.\n{CHOOSE}"
     fixes = [keep_fix(path, "value")]
-    return fault(StructureError, path, problem, groups=groups, samples=indices, fixes=fixes)
+    return fault(StructureError, path, problem, groups=groups, advice=advice, fixes=fixes)
 
 
 def length_unlike_the_example(path: str, length: int, own: int, holders: Holders) -> BatchError:

@@ -9,6 +9,7 @@ from anybatch._columns import errors
 from anybatch._columns.columns import (
     Branch,
     Column,
+    Columns,
     Expected,
     Gapped,
     Holders,
@@ -41,14 +42,17 @@ class Example:
     Attributes:
         nodes: What it has at each path: a `Column` for an array, and else the tree's node.
         for_jax: Whether static fields count as `Same`.
+        beside_jax: The example to use if the samples make JAX the target, where that matters.
     """
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, for_jax: bool = False) -> None:
         try:
-            columns, reader = read_freely([options.example], [0], options, row_count=1)
+            columns, reader = _read_alone(options, for_jax)
         except BatchError as error:
             raise errors.in_the_example(error) from error
         self.for_jax = reader.for_jax
+        may_go_to_jax = reader.met_static and options.to is None and not self.for_jax
+        self.beside_jax = Example(options, for_jax=True) if may_go_to_jax else None
         self.nodes: dict[str, Any] = {}
         for path, found in reader.nodes.items():
             node: Any = found.node if type(found) is Gapped else found
@@ -56,6 +60,13 @@ class Example:
                 node = columns.fields[node.field]
             _check_it_is_fixed(node)
             self.nodes[path] = node
+
+
+def _read_alone(options: Options, for_jax: bool) -> tuple[Columns, Reader]:
+    if not for_jax:
+        return read_freely([options.example], [0], options, row_count=1)
+    reader = Reader(options, [0], row_count=1, for_jax=True)
+    return reader.read([options.example]), reader
 
 
 def _check_it_is_fixed(node: Any) -> None:
@@ -73,7 +84,16 @@ class ExampleReader(Reader):
         self, example: Example, options: Options, indices: Sequence[int], row_count: int
     ) -> None:
         super().__init__(options, indices, row_count, example.for_jax)
-        self.expected = example.nodes
+        self.expected, self.beside_jax = example.nodes, example.beside_jax
+
+    def read(self, samples: Any) -> Columns:
+        columns = super().read(samples)
+        if self.beside_jax is None:
+            return columns
+        if {one.name for column in columns.fields for one in column.frameworks} != {"jax"}:
+            return columns
+        reader = ExampleReader(self.beside_jax, self.options, self.indices, self.row_count)
+        return reader.read(samples)
 
     def _visit(self, site: Site, values: Any, holders: Holders) -> Node:
         if type(site.rule) is Drop:
@@ -171,6 +191,8 @@ class ExampleReader(Reader):
     ) -> Branch:
         expected = self.expected[site.path]
         if type(expected) is not Branch or not _stands_for(container, expected.container):
+            if type(expected) is Branch and container[0] is expected.container[0]:
+                raise errors.context_unlike_the_example(site.path, container, expected, holders)
             raise self._unlike(site, values or [{}] * len(holders.indices), holders)
         own_keys = tuple(split(expected.values[0]))  # type: ignore[index]
         if container[0] in (tuple, list) and values and keys != own_keys:

@@ -176,6 +176,23 @@ def test_cropping_a_jax_array_compiles_nothing(caplog):
         check(part, [1] * length, "jax")
 
 
+@pytest.mark.parametrize("cls", [InJax, InJaxWithKeys, InTorch])
+def test_same_and_the_example_see_what_a_registry_holds(cls):
+    samples, rules = [cls([1], "mm"), cls([1], "mm"), cls([1], "m")], {"": ab.Same()}
+    assert ab.batch(samples[:2], rules=rules).unit == "mm"
+    with pytest.raises(ab.StructureError, match="differs between samples"):
+        ab.batch(samples, rules=rules)
+    with pytest.raises(ab.StructureError, match=r"(?s)unlike the example's.*example has .*mm"):
+        ab.batch(samples[2:], example=samples[0])
+
+
+@pytest.mark.parametrize("cls", [ByMetadata, OfEquinox])
+def test_samples_of_jax_keep_static_fields_beside_an_example_of_numpy(cls):
+    batcher = ab.Batcher(example=cls(np.ones(1, "f4"), 2))
+    assert_same(batcher([cls(jax.numpy.ones(1), 2)] * 2).k, 2)
+    check(batcher([cls(np.ones(1), 2)] * 2).k, [2, 2])
+
+
 def test_a_class_that_format_1_would_build_wrongly_is_stored_as_format_2():
     for sample in (Step(torch.ones(1), "a", batch_size=[]), InJax([1], "mm"), InTorch([1], "mm")):
         _, layout = ab.batch([{"inner": sample}], return_layout=True)
