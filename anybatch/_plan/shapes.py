@@ -27,6 +27,8 @@ def _with_its_axes(column: Column, field: FieldSchema) -> Column:
     if not column.blank:
         return column
     if column.expected:
+        if any(axis >= column.rank for axis in field.axes):  # as it would be with values
+            raise errors.unsuited_axes(column, field.given_axes)
         # An empty sample of a stacked field has no rows, where an absent one has filler.
         empty_axes = field.axes or range(min(len(column.shapes), 1))
         sizes = enumerate(column.expected.shape)

@@ -178,3 +178,14 @@ def test_editing_the_example_later_changes_nothing():
     example["y"].clear()
     example["new"] = 1
     assert_same(batcher([{"x": 2}]), {"x": np.array([2]), "y": {"z": np.array([0])}})
+
+
+@pytest.mark.parametrize(
+    ("own", "rule"), [(1, ab.Pad(axes=0)), (1, ab.Concat()), ([1], ab.Pad(like="grid"))]
+)
+def test_axes_that_the_example_lacks_are_the_same_error_where_the_field_is_absent(own, rule):
+    example = {"grid": np.eye(2), "x": own}
+    options = {"example": example, "rules": {"x": rule}, "missing": "fill", "pad": True}
+    for sample in (example, {"grid": np.eye(2)}):
+        with pytest.raises(ab.ShapeError, match=r"'x' has rank ., which doesn't suit"):
+            ab.batch([sample], **options)
