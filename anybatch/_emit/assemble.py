@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
 from anybatch._columns.columns import Branch, Gapped, Kept, Made, Node, Shared, Slot
 from anybatch._emit.boundary import (
     check_container,
@@ -15,6 +17,7 @@ from anybatch._emit.boundary import (
 from anybatch._emit.converted import with_converted_arrays
 from anybatch._emit.target import to_target
 from anybatch._errors import field_name
+from anybatch._kernel import kernel
 from anybatch._memory.allocator import Allocator
 from anybatch._plan.plan import Plan
 from anybatch._trees.containers import rebuild
@@ -27,7 +30,18 @@ def emit(
     tree: Node, plan: Plan, arrays: Mapping[Slot, Any], memory: Allocator, wrap: Wrap | None = None
 ) -> Any:
     """Return the batch: the tree's containers, with the target's arrays in their slots."""
-    target, in_worker = plan.schema.target, memory.in_worker
+    emitted = _to_target(arrays, plan, memory.in_worker)
+    made = _Assembly(emitted, plan, memory, wrap).assemble(tree)
+    if wrap and memory.in_worker:
+        check_result("", made)  # for what a preset put into containers in place
+    return made
+
+
+def _to_target(arrays: Mapping[Slot, Any], plan: Plan, in_worker: bool) -> dict[Slot, Any]:
+    """Return the target's arrays by slot. Those that it can't hold stay NumPy."""
+    target, filled = plan.schema.target, list(arrays.values())
+    if plan.schema.all_batched and not in_worker and kernel.types(filled) == (np.ndarray,):
+        return dict(zip(arrays, map(target.emit, filled), strict=True))
     if in_worker:
         check_target(target)
     emitted = {}
@@ -38,10 +52,7 @@ def emit(
         if cast.held:
             array = to_target(array, target.unsharded() if site.alone else target, in_worker)
         emitted[slot] = array
-    made = _Assembly(emitted, plan, memory, wrap).assemble(tree)
-    if wrap and in_worker:
-        check_result("", made)  # for what a preset put into containers in place
-    return made
+    return emitted
 
 
 class _Assembly:
@@ -59,12 +70,9 @@ class _Assembly:
         if type(node) is Slot:
             made = self.arrays.get(node)
         elif type(node) is Branch:
-            children = {}
-            for key, child in node.children.items():
-                children[key] = self.assemble(child)
-            made = rebuild(node.container, children)
+            made = rebuild(node.container, self._children(node))
             if self.memory.in_worker:
-                check_container(node.site.path, node.container, list(children), made)
+                check_container(node.site.path, node.container, list(node.children), made)
         elif type(node) is Gapped:
             return self.assemble(node.node)
         elif type(node) is Kept:
@@ -79,6 +87,12 @@ class _Assembly:
         elif type(node) is Made:
             made = _function_result(node, self.memory)
         return self._wrapped(node, made, self.wrap) if self.wrap else made
+
+    def _children(self, branch: Branch) -> dict[Any, Any]:
+        nodes: list[Any] = list(branch.children.values())
+        only_arrays = self.wrap is None and kernel.types(nodes) == (Slot,)
+        made = map(self.arrays.get if only_arrays else self.assemble, nodes)
+        return dict(zip(branch.children, made, strict=True))
 
     def _wrapped(self, node: Any, made: Any, wrap: Wrap) -> Any:
         wrapped = wrap(node, made)

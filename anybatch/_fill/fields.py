@@ -30,7 +30,7 @@ def fill(plan: Plan, columns: Iterable[Column], memory: Allocator) -> dict[Slot,
     """
     target = plan.schema.target
     arrays = {}
-    for field, column in zip(plan.fields, columns):  # noqa: B905 (a small batch has no time for it)
+    for field, column in zip(plan.fields, columns, strict=True):
         slot, schema, placement, only_stacked = field
         if only_stacked and not (column.resident or column.sparse):
             # All that `_fill_field` would come to, for most fields.

@@ -66,12 +66,14 @@ class Schema(NamedTuple):
         target: The framework of the batch.
         fields: One for each column.
         row_mask: The cast of the row mask, if there is one.
+        all_batched: Whether the target holds every array, and none lies inside a kept value.
         answers: What the target said when asked about each dtype. That may depend on a mode.
     """
 
     target: Adapter
     fields: tuple[FieldSchema, ...]
     row_mask: Cast | None
+    all_batched: bool
     answers: tuple[tuple[DType, DType | None], ...]
 
 

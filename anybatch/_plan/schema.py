@@ -24,9 +24,11 @@ def make_schema(columns: Columns, options: Options, target: Adapter) -> Schema:
         fields.append(_field_schema(column, leader, axes, options, target))
     row_mask = table_cast(BOOL, options.dtypes, target) if options.row_mask else None
     casts = [cast for field in fields for cast in (field.cast, *field.added.values())]
-    asked = {cast.wanted for cast in (*casts, row_mask) if cast}
-    answers = tuple((dtype, target.dtype_for(dtype)) for dtype in asked)
-    return Schema(target, tuple(fields), row_mask, answers)
+    if row_mask:
+        casts.append(row_mask)
+    all_batched = all(cast.held for cast in casts) and not any(f.site.alone for f in fields)
+    answers = tuple((dtype, target.dtype_for(dtype)) for dtype in {cast.wanted for cast in casts})
+    return Schema(target, tuple(fields), row_mask, all_batched, answers)
 
 
 def _field_schema(
