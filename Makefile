@@ -22,7 +22,7 @@ PIP += --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 endif
 
-.PHONY: demo check test lint bench soak differential sanitize docs oldest portable clean
+.PHONY: demo check test lint bench soak differential sanitize docs oldest portable versions clean
 
 demo: $(VENV)/.demo
 	$(BIN)/python docs/examples/demo.py
@@ -62,6 +62,12 @@ oldest:
 # ARGS picks some of the checks, as in ARGS="aarch64 windows".
 portable:
 	bash .ci/portable $(ARGS)
+
+# Gigabytes of downloads. To run a part: ARGS="--extra monai --end oldest".
+versions:
+	$(PYTHON) -m venv build/versions/uv
+	build/versions/uv/bin/python -m pip install --quiet uv
+	build/versions/uv/bin/python .ci/versions.py $(ARGS)
 
 clean:
 	rm -rf $(VENV) build site anybatch/_kernel/*.so
