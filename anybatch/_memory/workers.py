@@ -25,6 +25,12 @@ def in_worker() -> bool:
 
 
 def in_grain_worker() -> bool:
+    # Before 0.2.16, Grain's workers show only by the function that they run.
+    work = getattr(current_process(), "_target", None)
+    return _named_by_grain() or str(getattr(work, "__module__", "")).startswith("grain.")
+
+
+def _named_by_grain() -> bool:
     return current_process().name.startswith("grain-")
 
 
@@ -36,6 +42,7 @@ def in_torch_worker() -> bool:
 def loader_pool() -> SharedPool | None:
     """Return the shared memory of a loader's worker, and `None` in any other process."""
     # Only a loader keeps its workers alive until their results are read, as a ticket needs.
-    if in_grain_worker() or in_torch_worker():
+    # Grain does so since 0.2.16, which also names them.
+    if _named_by_grain() or in_torch_worker():
         return shared_pool(os.getpid())
     return None
