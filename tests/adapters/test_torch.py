@@ -92,6 +92,12 @@ def test_tensors_that_were_read_in_bulk_come_back(in_bulk, dtype, shape):
     assert_same(ab.unbatch(made, layout), samples)
 
 
+def test_bfloat16_beside_float32_whether_or_not_numpy_can_view_it():
+    samples = [torch.tensor([1.5, 2.0**100]).bfloat16(), torch.tensor([0.25])]
+    check(ab.batch(samples, pad=True), [[1.5, 2.0**100], [0.25, 0]], "torch", "f4")
+    assert_same(ab.batch(samples[:1] * 2), torch.stack(samples[:1] * 2))
+
+
 def test_reading_in_bulk_changes_no_value(in_bulk):
     mixed = [torch.tensor(0.0), torch.tensor(2**24 + 1, dtype=torch.int32), torch.tensor(0.0)]
     check(ab.batch(mixed), [0, 2**24 + 1, 0], "torch", "f8")

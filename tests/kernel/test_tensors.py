@@ -1,6 +1,7 @@
 """Tensors, which C reads through DLPack's exchange table and Python through `from_dlpack`."""
 
 import sys
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -53,6 +54,11 @@ UNREADABLE = {
     "meta": lambda x: x.to("meta"),
     "nested": lambda x: torch.nested.nested_tensor([x[0], x[1]]),
 }
+with suppress(BufferError, RuntimeError):  # from NumPy 2.5 on, ml_dtypes can make this one readable
+    import ml_dtypes  # noqa: F401
+
+    np.from_dlpack(torch.ones(1).bfloat16())
+    del UNREADABLE["bfloat16"]
 
 
 @pytest.mark.filterwarnings("ignore:.*nested tensors")
