@@ -8,13 +8,11 @@ import grain
 import numpy as np
 import pytest
 import torch
-from monai.data import MetaTensor, decollate_batch
 from torch.utils.data import IterableDataset, get_worker_info
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import anybatch as ab
 import anybatch_adapters.grain
-import anybatch_adapters.monai
 from anybatch._data.packing import starts
 from anybatch_adapters.torch import TorchAdapter
 from tests.data.sources import Cursor, through_json
@@ -234,6 +232,11 @@ def test_prefetch_resumes_a_loaders_second_epoch_twice(order):
 
 
 def test_prefetch_keeps_the_classes_of_the_presets_batches():
+    # Imported here, since the other tests also run beside a torch that MONAI can't be used with.
+    from monai.data import MetaTensor, decollate_batch
+
+    import anybatch_adapters.monai
+
     scans = [{"image": MetaTensor(torch.ones(1, n, 2), meta={"id": n})} for n in (2, 3)]
     given = anybatch_adapters.monai.batcher(pad=True)(scans)
     (made,) = ab.prefetch([given], "torch")
