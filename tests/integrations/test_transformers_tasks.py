@@ -16,6 +16,7 @@ from tests.support import assert_same, check, loader
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
 SIDES = ("right", "left")
+BEFORE_5 = hf.__version__.startswith("4.")
 RNG = np.random.default_rng(0)
 
 
@@ -136,7 +137,8 @@ class QwenProcessor(hf.Qwen2VLProcessor):
 
 
 def qwen_processor(side):
-    images = hf.Qwen2VLImageProcessorPil(patch_size=2, min_pixels=16, max_pixels=256)
+    without_torchvision = hf.Qwen2VLImageProcessor if BEFORE_5 else hf.Qwen2VLImageProcessorPil
+    images = without_torchvision(patch_size=2, min_pixels=16, max_pixels=256)
     return QwenProcessor(images, tiny_tokenizer(side), None)
 
 
@@ -174,6 +176,7 @@ def test_chats_as_a_table_holds_them_and_from_the_tokenizer_alone():
         assert collate([bare]).get("pixel_values") is None
 
 
+@pytest.mark.skipif(BEFORE_5, reason="its config and token types are those of transformers 5")
 @torch.no_grad()
 def test_a_model_of_images_and_videos_has_the_loss_of_each_chat_alone():
     rope = {"rope_type": "default", "mrope_section": [2, 3, 3], "rope_theta": 1e4}
