@@ -5,6 +5,7 @@ import random
 import numpy as np
 import pytest
 import torch
+import transformers
 from datasets import Dataset
 from transformers import Trainer, TrainingArguments
 
@@ -189,7 +190,9 @@ def test_a_plain_loop_takes_the_steps_of_the_texts_alone(steps_alone, way):
 
 
 @pytest.mark.parametrize("way", WAYS)
-def test_trainer_takes_the_steps_of_the_texts_alone(steps_alone, way, tmp_path):
+def test_trainer_takes_the_steps_of_the_texts_alone(request, steps_alone, way, tmp_path):
+    if way == "padded" and transformers.__version__.startswith("4."):
+        request.applymarker(pytest.mark.xfail(reason="its Trainer counts the labels of column 0"))
     samples, collate = samples_and_collator(way)
     arguments = TrainingArguments(
         tmp_path,

@@ -212,7 +212,8 @@ def test_a_model_of_images_and_videos_has_the_loss_of_each_chat_alone():
 
 
 def test_a_rule_joins_images_that_have_no_grid():
-    images = hf.CLIPImageProcessorPil(size={"shortest_edge": 4}, crop_size=4)
+    without_torchvision = hf.CLIPImageProcessor if BEFORE_5 else hf.CLIPImageProcessorPil
+    images = without_torchvision(size={"shortest_edge": 4}, crop_size=4)
     processor = hf.LlavaProcessor(images, tiny_tokenizer(), patch_size=2)
     chats = [(text.replace(SLOT, "<image>"), own) for text, own in CHATS]
     samples = [one_chat(processor, *chat, return_tensors="pt") for chat in chats]
@@ -234,8 +235,11 @@ def recipes_batch(processor, samples, key):
     return dict(batch, labels=labels["input_ids"].masked_fill(labels["attention_mask"] == 0, -100))
 
 
-def test_whisper_gets_its_features_and_one_start_token():
-    tokenizer = hf.WhisperTokenizer(vocab={"a": 0, "b": 1}, merges=[], pad_token="<|endoftext|>")
+def test_whisper_gets_its_features_and_one_start_token(tmp_path):
+    vocabulary, merges = tmp_path / "vocab.json", tmp_path / "merges.txt"
+    vocabulary.write_text(json.dumps({"a": 0, "b": 1}))
+    merges.write_text("#version: 0.2\n")
+    tokenizer = hf.WhisperTokenizer(str(vocabulary), str(merges), pad_token="<|endoftext|>")
     special = ["<|startoftranscript|>", "<|notimestamps|>"]
     tokenizer.add_special_tokens({"additional_special_tokens": special})
     tokenizer.set_prefix_tokens()
