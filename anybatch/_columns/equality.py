@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from anybatch._columns.labels import has_magnitude, unit_of
+from anybatch._columns.libraries import is_instance
 from anybatch._frameworks.lookup import to_host
 from anybatch._trees.containers import handler_of
 from anybatch._trees.kinds import ARRAY, is_scipy_sparse, kind_of
@@ -54,6 +55,8 @@ def _same_leaf(first: Any, second: Any) -> bool:
         return _same_leaf(first.magnitude, second.magnitude)
     if hasattr(type(first), "equals"):  # pandas, polars, pyarrow and xarray know their own labels
         return _own_dtypes(first) == _own_dtypes(second) and bool(first.equals(second))
+    if is_instance(first, "torch", "Tensor") and not same(vars(first), vars(second)):
+        return False  # such as an image's affine, or the format of boxes
     return _same_array(np.asanyarray(to_host(first)), np.asanyarray(to_host(second)))
 
 

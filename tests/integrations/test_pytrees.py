@@ -225,3 +225,13 @@ def test_a_tensorclass_with_a_name_for_each_of_its_own_rows():
     assert (made.name, made[1][0].name) == (torch.stack(samples).name, "r")
     for back in (ab.unbatch(made, layout), ab.unbatch(made)):
         assert [one[1].name for one in back] == ["q", "s", "u"]
+
+
+def test_same_compares_a_tensors_attributes():
+    samples = [torch.ones(1, 4).as_subclass(Boxes) for _ in range(3)]
+    for boxes, name in zip(samples, ("XYXY", "XYXY", "XYWH"), strict=True):
+        boxes.format = name
+    assert ab.batch(samples[:2], rules={"": ab.Same()}).format == "XYXY"
+    with pytest.raises(ab.StructureError, match="differs between samples") as caught:
+        ab.batch(samples, rules={"": ab.Same()})
+    assert caught.value.samples == (2,)
