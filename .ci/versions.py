@@ -24,7 +24,7 @@ UV = (sys.executable, "-m", "uv")
 # What pytest is given for each extra.
 TESTS = {
     "torch": "tests/adapters/test_torch*.py tests/*/test_{tensors,workers}.py",
-    "jax": "tests/adapters/test_jax*.py tests/data/test_prefetch.py",
+    "jax": "tests/adapters/test_jax*.py tests/*/test_{prefetch,pytrees}.py",
     "grain": "tests/emit tests/adapters tests/integrations/test_{resuming,sampling}.py -k grain",
     "monai": "tests/integrations/test_monai.py",
     "torchio": "tests/integrations/test_torchio.py",

@@ -14,11 +14,17 @@ _JAX, _TORCH = "jax.tree_util", "torch.utils._pytree"
 
 def registry_of(cls: type) -> str | None:
     """Return the name of the module whose registry has a class, if an imported one has."""
-    if _JAX in sys.modules and sys.modules[_JAX].is_tree_node(cls):
+    if _JAX in sys.modules and _is_jax_node(cls):
         return _JAX
     if _TORCH in sys.modules and cls in sys.modules[_TORCH].SUPPORTED_NODES:
         return _TORCH
     return None
+
+
+def _is_jax_node(cls: type) -> bool:
+    if hasattr(sys.modules[_JAX], "is_tree_node"):
+        return sys.modules[_JAX].is_tree_node(cls)
+    return cls in sys.modules["jax._src.tree_util"]._registry  # JAX 0.8 has no public way to ask
 
 
 class Pytree:
