@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any, Unpack
 
 import monai.data.utils
@@ -73,6 +73,10 @@ class _Collate(Preset, PadListDataCollate):  # type: ignore[misc]
                 rules[field.path], likes[field.path] = Pad(axes=spatial, side="center"), own.like
         return {path: rule for path, rule in rules.items() if likes[path] in (None, *rules)}
 
+    @cached_property
+    def _in_example(self) -> dict[str, Field]:
+        return {one.path: one for one in self.fields(self.unwrap([self.options.get("example")]))}
+
     def wrap(self, field: Field, batched: Any) -> Any:
         if isinstance(batched, np.ndarray):  # of strings or dates
             return batched if batched.ndim < 2 else _PerSample(batched)
@@ -82,7 +86,8 @@ class _Collate(Preset, PadListDataCollate):  # type: ignore[misc]
             return batched
         margins, centred = field.margins, field.default is not None
         # Only a MetaTensor can record its padding, so an image is one even if it needed none.
-        is_image = _has_metadata(field) or (centred and _is_image(field))
+        known = self._in_example.get(field.path, field)  # the whole batch may lack it
+        is_image = _has_metadata(field) or _has_metadata(known) or (centred and _is_image(known))
         if is_image:
             refuse_truncation(field.path, margins)
         pads = [rule for rule in self.options["rules"].values() if isinstance(rule, Pad)]

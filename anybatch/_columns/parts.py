@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from anybatch._columns import errors
@@ -83,8 +84,9 @@ def _by_position(
 def _common_container(site: Site, values: list[Any], holders: Holders) -> Container:
     """Return the container for a batch of these: the one that they all are, or else a dict."""
     first, *others = containers = list(map(container_of, values))
-    if others.count(first) == len(others):
-        return with_batch_axes(first, 1)
+    with suppress(ValueError):  # a context holds arrays, which have no one truth value
+        if others.count(first) == len(others):
+            return with_batch_axes(first, 1)
     if handler_of(first[0]):
         raise errors.contexts_differ(site.path, containers, holders.indices)
     return DICT

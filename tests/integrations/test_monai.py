@@ -549,3 +549,10 @@ def test_label_dtypes_with_the_preset(labels, workers):
 @workers
 def test_label_dtypes_with_a_plain_batcher(labels, workers, to):
     check_labels(labels, ab.Batcher(to=to), workers, to)
+
+
+@pytest.mark.parametrize("pad", [False, True])
+def test_an_image_that_only_the_example_has_is_a_meta_tensor_too(pad):
+    image = MetaTensor(torch.ones(1, 2, 2))
+    collate = batcher(example={"a": image, "b": image}, missing="fill", pad=pad)
+    assert set(map(type, collate([{"a": image}]).values())) == {MetaTensor}

@@ -235,3 +235,8 @@ def test_same_compares_a_tensors_attributes():
     with pytest.raises(ab.StructureError, match="differs between samples") as caught:
         ab.batch(samples, rules={"": ab.Same()})
     assert caught.value.samples == (2,)
+
+
+def test_arrays_beside_the_children_are_refused_clearly():
+    with pytest.raises(ab.StructureError, match="is a InJax that differs"):
+        ab.batch([InJax([1], np.ones(2)), InJax([1], np.zeros(2))])
