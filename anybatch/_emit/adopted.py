@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anybatch._emit.stand_ins import is_stand_in
-from anybatch._emit.transport import Cargo, view_key
+from anybatch._emit.transport import Cargo, StridedCargo, view_key
 from anybatch._frameworks.adapter import Adapter, Carry, Recipe
 from anybatch._frameworks.lookup import owner_of
 from anybatch._memory.pool import Pool
@@ -63,7 +63,11 @@ def framework_of(value: Any) -> Adapter | None:
 
 
 def _send(as_before: Callable[[Any], Any], array: Any) -> Any:
-    found = recipe(array, _once) if id(array) in _adopted else None
+    if id(array) not in _adopted:
+        return as_before(array)
+    # As their libraries have it: a tensor keeps its strides, and a NumPy array its Fortran order.
+    is_repacked = isinstance(array, np.ndarray) and not array.flags.forc
+    found = recipe(array, partial(_once, Cargo if is_repacked else StridedCargo))
     if found is None:
         return as_before(array)
     if owner := framework_of(array):
@@ -80,9 +84,10 @@ def _adopt_parts(parts: tuple[Any, ...], owner: Adapter) -> None:
             adopt(part)
 
 
-def _once(values: NDArray[Any]) -> Cargo:
+def _once(kind: type[Cargo], values: NDArray[Any]) -> Cargo:
     """Return one cargo for all the arrays that show the same memory."""
-    return _on_board.setdefault(view_key(values), Cargo(values))
+    key: Any = kind, view_key(values)
+    return _on_board.setdefault(key, kind(values))
 
 
 def _by_its_own_method(array: Any) -> Any:

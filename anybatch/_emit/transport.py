@@ -10,6 +10,7 @@ from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from anybatch._memory.shared import Ticket
@@ -33,6 +34,20 @@ class Cargo:
         ticket = pool.ticket(array) if pool else None
         shortage = pool.shortage if pool else ""
         return _unload, (ticket or np.asarray(array, order="C").view(), shortage)
+
+
+class StridedCargo(Cargo):
+    """Keeps the strides too, if the memory that they span is no more than a copy would take."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        array = self._array
+        shape, strides, step = array.shape, array.strides, array.itemsize
+        if array.flags.c_contiguous or array.dtype.hasobject or is_broadcast(array):
+            return super().__reduce__()
+        span = step + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+        if span > array.nbytes or any(stride < 0 or stride % step for stride in strides):
+            return super().__reduce__()
+        return as_strided, (Cargo(as_strided(array, (span // step,), (step,))), shape, strides)
 
 
 def is_broadcast(array: NDArray[Any]) -> bool:

@@ -224,6 +224,25 @@ def test_a_broadcast_array_is_sent_once(way):
         assert made.shape == (10**12, 3) and made[-1].tolist() == [0, 1, 2]
 
 
+@pytest.mark.parametrize("way", ["in an object", "from a function"])
+@pytest.mark.parametrize("side", [3, 200])
+def test_strides_arrive_as_each_library_sends_them(way, side):
+    numbers = np.arange(2 * side * side, dtype="f4").reshape(1, side, side, 2)
+    channels_last = torch.from_numpy(numbers).permute(0, 3, 1, 2)
+    values = [channels_last, channels_last.bfloat16(), numbers.T, channels_last.numpy()]
+    tensor, narrow, fortran, permuted = made = through_a_worker(values, way)
+    assert_same(made, values)
+    assert tensor.stride()[1:] == narrow.stride()[1:] == channels_last.stride()[1:]
+    assert fortran.flags.f_contiguous and permuted.flags.c_contiguous
+
+
+def test_a_tensors_windows_are_not_spread_out():
+    batcher = ab.Batcher(rules={"x": lambda _: torch.arange(40_000).unfold(0, 20_000, 1)})
+    (made,) = loader([{"x": 1}], batcher, worker_init_fn=cap_memory)
+    assert made["x"].shape == (20_001, 20_000)
+    assert_same(host(made["x"][-1]), np.arange(20_000, 40_000))
+
+
 def test_more_large_arrays_than_a_worker_has_files_for():
     samples = [{"x": in_an_object(np.full(1 << 15, n, "i4"))} for n in range(300)]
     (made,) = loader(samples, ab.Batcher(rules=KEEP))
