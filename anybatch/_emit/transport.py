@@ -13,6 +13,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
+from anybatch._errors import BatchError
 from anybatch._memory.shared import Ticket
 from anybatch._memory.workers import loader_pool
 
@@ -31,9 +32,12 @@ class Cargo:
             once = tuple(slice(None if stride else 1) for stride in array.strides)
             return _repeated, (Cargo(array[once]), array.shape)
         pool = loader_pool()
-        ticket = pool.ticket(array) if pool else None
-        shortage = pool.shortage if pool else ""
-        return _unload, (ticket or np.asarray(array, order="C").view(), shortage)
+        try:
+            ticket = pool.ticket(array) if pool else None
+            sent = ticket or np.asarray(array, order="C").view()
+        except MemoryError:
+            return _lost, (array.shape, array.dtype)
+        return _unload, (sent, pool.shortage if pool else "")
 
 
 class StridedCargo(Cargo):
@@ -67,6 +71,10 @@ def _repeated(array: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
     repeated = np.broadcast_to(np.require(array, requirements="W"), shape)
     repeated.flags.writeable = True  # torch warns of a read-only array
     return repeated
+
+
+def _lost(shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+    raise BatchError(f"a worker has no memory left to send a {dtype} array of shape {shape}")
 
 
 def _unload(sent: Any, shortage: str) -> NDArray[Any]:

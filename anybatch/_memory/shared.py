@@ -22,6 +22,7 @@ from numpy.typing import NDArray
 
 from anybatch._dtypes.names import DType
 from anybatch._memory import memfd, stream
+from anybatch._memory.limit import machine_memory
 from anybatch._memory.pool import Block, Loan, Pool, Shelf
 
 # For tests and benchmarks: set in a worker's environment, this forces a route.
@@ -95,6 +96,8 @@ class SharedPool(Pool):
 
     def make(self, size: int) -> _Segment | None:
         if len(self._segments) >= _MOST_SEGMENTS:
+            return None
+        if size > machine_memory():  # a file would take all that there is before it failed
             return None
         file = None
         if self._makes_files and len(self._segments) < _MOST_FILES:

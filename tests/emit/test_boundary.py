@@ -11,6 +11,7 @@ import pytest
 
 import anybatch as ab
 from anybatch_adapters.numpy import NumpyAdapter
+from tests.emit.routes import take_route
 from tests.support import Example, assert_same, host, loader
 
 torch = pytest.importorskip("torch")
@@ -241,6 +242,21 @@ def test_a_tensors_windows_are_not_spread_out():
     (made,) = loader([{"x": 1}], batcher, worker_init_fn=cap_memory)
     assert made["x"].shape == (20_001, 20_000)
     assert_same(host(made["x"][-1]), np.arange(20_000, 40_000))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the cap on memory needs Linux")
+@pytest.mark.parametrize(("route", "width"), [("unix", 20_000), ("memfd", 2_000_000)])
+def test_an_array_that_there_is_no_memory_to_send_is_an_error(route, width):
+    import resource
+
+    def start(worker_id):
+        take_route(route)
+        cap_memory(worker_id)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 26, 1 << 26))
+
+    windows = np.lib.stride_tricks.sliding_window_view(np.zeros(2 * width, "f4"), width)
+    with pytest.raises(ab.BatchError, match=rf"no memory left.*{width}\)"):
+        list(loader([{"x": windows}], ab.Batcher(rules=KEEP), worker_init_fn=start))
 
 
 def test_more_large_arrays_than_a_worker_has_files_for():
