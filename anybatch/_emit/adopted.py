@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anybatch._emit.stand_ins import is_stand_in
-from anybatch._emit.transport import Cargo, StridedCargo, view_key
+from anybatch._emit.transport import Cargo, StridedCargo, is_broadcast, view_key
 from anybatch._frameworks.adapter import Adapter, Carry, Recipe
 from anybatch._frameworks.lookup import owner_of
 from anybatch._memory.pool import Pool
@@ -54,7 +54,7 @@ def recipe(value: Any, carry: Carry) -> Recipe | None:
         return None
     # All that a memmap holds besides its values is its open file.
     state = None if cls is np.ndarray or cls is np.memmap else object.__getstate__(value)
-    return _numpy_array, (carry(value.view(np.ndarray)), cls, state)
+    return _numpy_array, (carry(value.view(np.ndarray)), cls, state, value.flags.writeable)
 
 
 def framework_of(value: Any) -> Adapter | None:
@@ -94,8 +94,10 @@ def _by_its_own_method(array: Any) -> Any:
     return array.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
 
 
-def _numpy_array(values: NDArray[Any], cls: type[Any], state: Any) -> Any:
+def _numpy_array(values: NDArray[Any], cls: type[Any], state: Any, was_writable: bool) -> Any:
     array = values.view(cls)
+    if is_broadcast(array) and not was_writable:  # or an edit of one row would change them all
+        array.flags.writeable = False
     attributes, slots = state if isinstance(state, tuple) else (state, {})
     if attributes:
         vars(array).update(attributes)

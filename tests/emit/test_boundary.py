@@ -259,6 +259,12 @@ def test_an_array_that_there_is_no_memory_to_send_is_an_error(route, width):
         list(loader([{"x": windows}], ab.Batcher(rules=KEEP), worker_init_fn=start))
 
 
+def test_a_broadcast_array_stays_read_only():
+    (made,) = through_a_worker([np.broadcast_to(np.arange(3), (LARGE, 3))], "kept")
+    with pytest.raises(ValueError, match="read-only"):
+        made[0] = 9
+
+
 def test_more_large_arrays_than_a_worker_has_files_for():
     samples = [{"x": in_an_object(np.full(1 << 15, n, "i4"))} for n in range(300)]
     (made,) = loader(samples, ab.Batcher(rules=KEEP))
