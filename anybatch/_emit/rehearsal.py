@@ -2,6 +2,9 @@
 
 import io
 import pickle
+from functools import partial
+from multiprocessing.reduction import ForkingPickler
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -38,14 +41,21 @@ class _Sender(pickle.Pickler):
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
         self.arrays: list[Any] = []
+        self._begun: set[int] = set()
+        self._sent_specially = ForkingPickler(file).dispatch_table
 
     def reducer_override(self, value: Any) -> Any:
         if not (isinstance(value, np.ndarray) or framework_of(value)):
-            return NotImplemented
+            return self._reduce_other(value)
         if getattr(value, "is_leaf", None) is False and getattr(value, "requires_grad", False):
             raise BatchError("it requires grad, and the graph would be lost. Call .detach() on it")
         self.arrays.append(value)
         if rest := recipe(value, _objects_in):
+            # Pickle comes back to an array only from within its recipe, and would hand that
+            # recipe the attributes before it has read them.
+            if id(value) in self._begun and len(rest) == 2:
+                raise BatchError("an array in it refers to itself, as through an attribute")
+            self._begun.add(id(value))
             adopt(value)
             rest = rest[:3]  # the function, its arguments and the state
         elif isinstance(value, np.ndarray):
@@ -54,6 +64,14 @@ class _Sender(pickle.Pickler):
         elif not host_view(value):
             pickle.dumps(value)  # unpickling it could start its framework's devices
         return _array_at, (len(self.arrays) - 1, rest)
+
+    def _reduce_other(self, value: Any) -> Any:
+        """Don't unpickle what crosses processes its own way: a pipe's copy would close the pipe."""
+        if type(value) not in self._sent_specially or type(value) in (partial, MethodType):
+            return NotImplemented
+        pickle.dumps(value)
+        self.arrays.append(value)
+        return _array_at, (len(self.arrays) - 1, None)
 
 
 class _Receiver(pickle.Unpickler):

@@ -136,6 +136,26 @@ def test_what_would_not_arrive_is_an_error(way, value):
         through_a_worker([value], way)
 
 
+@pytest.mark.parametrize("array", [torch.ones(1), np.ones(1).view(Measured)], ids=["torch", "np"])
+def test_an_array_that_refers_to_itself_never_loses_its_attributes(array):
+    owner = in_an_object(array)
+    array.unit = owner
+    (made,) = through_a_worker([owner], "kept")
+    assert made.inner.unit is made
+    with pytest.raises(ab.BatchError, match=r"'v0' can't leave the worker.*refers to itself"):
+        through_a_worker([array], "kept")
+
+
+def test_what_crosses_processes_its_own_way_arrives():
+    near, far = multiprocessing.Pipe()
+    storage = torch.tensor([1, 2], dtype=torch.uint8).untyped_storage()
+    with near, far:
+        (made,) = loader([{"x": (far, storage)}], ab.Batcher(rules=KEEP))
+        with made["x"][0][0] as pipe:
+            pipe.send(5)
+        assert near.recv() == 5 and made["x"][0][1].tolist() == [1, 2]
+
+
 class Built:
     def __init__(self, x):
         self.x, self.describe = x, lambda: x
