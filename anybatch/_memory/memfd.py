@@ -22,6 +22,7 @@ with suppress(ImportError):
 
 _HEADER = mmap.PAGESIZE  # its first 8 bytes count the claims
 _COPIED = 1 << 20  # the parent copies out less than this, so that holding it costs no shared memory
+_MOST_FILES = 256
 _MAP_FIXED = 0x10
 _MFD_CLOEXEC = 1
 
@@ -30,6 +31,11 @@ def available() -> bool:
     """Tell whether this process can make such files, and has a /proc to offer them in."""
     has_proc = sys.platform == "linux" and os.path.isdir("/proc/self/fd")
     return has_proc and hasattr(_libc(), "memfd_create")
+
+
+def most_files() -> int:
+    """Return how many files a worker may have. Each takes a descriptor, which its dataset needs."""
+    return min(_MOST_FILES, os.sysconf("SC_OPEN_MAX") // 4)
 
 
 class FileAddress(NamedTuple):

@@ -29,7 +29,6 @@ from anybatch._memory.pool import Block, Loan, Pool, Shelf
 SWITCH = "_ANYBATCH_ROUTE"
 ROUTES = ("memfd", "unix", "tcp")
 
-_MOST_FILES = 256  # each is a descriptor in the worker
 _MOST_SEGMENTS = 4096  # each ticket searches them
 _PATIENCE = 32  # calls for which a worker waits for a segment that the parent holds
 _TIDY_INTERVAL = 0.1  # seconds
@@ -100,7 +99,7 @@ class SharedPool(Pool):
         if size > machine_memory():  # a file would take all that there is before it failed
             return None
         file = None
-        if self._makes_files and len(self._segments) < _MOST_FILES:
+        if self._makes_files and len(self._segments) < memfd.most_files():
             try:
                 file = memfd.SharedFile(size)
             except OSError as error:

@@ -139,6 +139,23 @@ def test_only_a_ticket_gets_a_workers_memory(route):
         worker.join()
 
 
+def test_a_worker_leaves_its_dataset_descriptors():
+    import resource
+
+    def start(worker_id):
+        limit = descriptors() * 2 + 32
+        resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))
+
+    def collate(samples):
+        count = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        made = ab.batch([[torch.full((1 << 15,), n) for n in range(count)]], rules={"": ab.Keep()})
+        open(os.devnull).close()
+        return made
+
+    ((made,),) = loader([1], collate, worker_init_fn=start)
+    assert len(made) > 32 and all((one == n).all() for n, one in enumerate(made))
+
+
 def _behind_a_closed_proc(results):
     """As a parent that may not look into its worker: root may, so it gives up its capabilities."""
     libc = ctypes.CDLL(None)
