@@ -9,6 +9,7 @@ import socket
 import struct
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from typing import Any, NamedTuple
@@ -21,6 +22,7 @@ from anybatch._memory.pool import Block
 KEY_SIZE = 16
 _REQUEST = struct.Struct(f"<{KEY_SIZE}sQQ")  # the key, the start and the size
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)  # or each closed connection would hold a port for minutes
+_MOST_WAITING = 16  # connections that have not made their request; the parent makes its at once
 _BUFFER = 1 << 20
 _MOST_AT_ONCE = 1 << 30  # macOS refuses a size that doesn't fit an int
 
@@ -63,20 +65,30 @@ def serve(reading: Reading, over_tcp: bool) -> SocketAddress:
 
 
 def _accept(listener: socket.socket, reading: Reading) -> None:
+    waiting: deque[socket.socket] = deque()
     while True:
         try:
+            connection = listener.accept()[0]
+            waiting.append(connection)
             # A thread each, so that a stranger who connects and says nothing holds no one up.
-            _start(_answer, listener.accept()[0], reading)
+            _start(_answer, connection, reading, waiting)
+            if len(waiting) > _MOST_WAITING:  # or strangers could take all of the descriptors
+                with suppress(OSError, IndexError):  # it has just ended
+                    waiting.popleft().shutdown(socket.SHUT_RDWR)
         except (OSError, RuntimeError):  # out of descriptors or threads, for now
             time.sleep(0.1)
 
 
-def _answer(connection: socket.socket, reading: Reading) -> None:
+def _answer(connection: socket.socket, reading: Reading, waiting: deque[socket.socket]) -> None:
     with connection, suppress(OSError, KeyError):  # the other end sees the connection close
         connection.settimeout(None)
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER)
         request = bytearray(_REQUEST.size)
-        _receive_into(memoryview(request), connection)
+        try:
+            _receive_into(memoryview(request), connection)
+        finally:
+            with suppress(ValueError):  # it was turned away
+                waiting.remove(connection)
         key, start, size = _REQUEST.unpack(request)
         with reading(key) as memory:
             rest = memory[start : start + size].data

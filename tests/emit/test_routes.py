@@ -10,6 +10,7 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import ExitStack
 from functools import partial
 
 import numpy as np
@@ -134,6 +135,12 @@ def test_only_a_ticket_gets_a_workers_memory(route):
             with pytest.raises(ConnectionError):
                 ticket._replace(key=bytes(16)).claim()
             assert (ticket.claim() == 1).all()
+            with ExitStack() as stack:
+                for _ in range(20):
+                    stack.enter_context(socket.socket(silent.family)).connect(ticket.socket.name)
+                silent.settimeout(30)
+                assert silent.recv(1) == b""  # the longest to say nothing was turned away
+                assert (ticket.claim() == 1).all()
     finally:
         worker.kill()
         worker.join()
