@@ -163,6 +163,14 @@ def test_a_worker_leaves_its_dataset_descriptors():
     assert len(made) > 32 and all((one == n).all() for n, one in enumerate(made))
 
 
+def test_no_file_is_larger_than_the_machines_memory(monkeypatch):
+    monkeypatch.setattr("anybatch._memory.shared.machine_memory", lambda: 4 << 20)
+    before = shared_files().keys()
+    samples = [np.ones(size << 20, "u1") for size in (2, 6)]
+    small, large = on("memfd", samples, ab.Batcher(), batch_size=1)
+    assert small.all() and large.all() and len(shared_files().keys() - before) == 1
+
+
 def _behind_a_closed_proc(results):
     """As a parent that may not look into its worker: root may, so it gives up its capabilities."""
     libc = ctypes.CDLL(None)
