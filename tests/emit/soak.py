@@ -116,7 +116,9 @@ def cut_short(route, kill):
     if kill:
         try:
             os.kill(workers[0].pid, signal.SIGKILL)
-            workers[0].join()
+            # Not `join`: torch's signal handler misses a worker that has been reaped, and the
+            # loader then learns of it only when its timeout is over.
+            os.waitid(os.P_PID, workers[0].pid, os.WEXITED | os.WNOWAIT)
             sum(1 for _ in batches)
         except RuntimeError as error:
             assert "DataLoader worker" in str(error)
