@@ -237,6 +237,12 @@ def test_a_functions_error_names_its_field():
         ab.batch(xs(0), **rule(lambda values: 1 / values[0]))
 
 
+def test_a_rule_that_raises_stop_iteration_does_not_end_the_epoch():
+    batcher = ab.Batcher(rules={"x": lambda values: next(iter(()))})
+    with pytest.raises(ab.BatchError, match="'x' has a rule that raised StopIteration"):
+        list(map(batcher, [[{"x": 1}]]))
+
+
 @pytest.mark.parametrize("samples", [[], iter(()), {"x": [1]}, "text", 5, None])
 def test_what_is_no_list_of_samples(samples):
     with pytest.raises(BatchError, match="samples"):

@@ -16,7 +16,7 @@ from anybatch._emit.boundary import (
 )
 from anybatch._emit.converted import with_converted_arrays
 from anybatch._emit.target import to_target
-from anybatch._errors import field_name
+from anybatch._errors import BatchError, fault, field_name
 from anybatch._kernel import kernel
 from anybatch._memory.allocator import Allocator
 from anybatch._plan.plan import Plan
@@ -108,6 +108,8 @@ class _Assembly:
 def _function_result(node: Made, memory: Allocator) -> Any:
     try:
         result = node.site.rule(node.values)
+    except StopIteration as error:  # a loader would take it for the end of the epoch
+        raise fault(BatchError, node.site.path, "has a rule that raised StopIteration") from error
     except Exception as error:
         error.add_note(f"Raised by the rule for {field_name(node.site.path)}.")
         if memory.in_worker:
