@@ -50,7 +50,7 @@ class Ticket(NamedTuple):
         if memory is None and self.socket:
             memory = self.socket.fetch(self.key, self.start, size)
         if memory is None:
-            raise ConnectionError("can't get a batch from the worker that made it")
+            raise stream.WorkerLostError("can't get a batch from the worker that made it")
         return memory.view(self.dtype).reshape(self.shape)
 
 

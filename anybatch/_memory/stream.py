@@ -30,6 +30,10 @@ _MOST_AT_ONCE = 1 << 30  # macOS refuses a size that doesn't fit an int
 Reading = Callable[[bytes], AbstractContextManager[NDArray[np.uint8]]]
 
 
+class WorkerLostError(ConnectionError, RuntimeError):
+    """It is a `RuntimeError` too, as torch's is when the loader sees the worker's death first."""
+
+
 class SocketAddress(NamedTuple):
     """Where the parent asks for a worker's memory."""
 
@@ -48,7 +52,7 @@ class SocketAddress(NamedTuple):
                 _receive_into(memory.data, connection)
             except OSError as error:
                 message = f"can't get a batch from the worker that made it: {error}"
-                raise ConnectionError(message) from None
+                raise WorkerLostError(message) from None
         return memory
 
 

@@ -112,7 +112,7 @@ def test_a_ticket_of_a_dead_worker_is_an_error(route):
     held, before = ticket.claim(), descriptors()
     worker.kill()
     worker.join()
-    with pytest.raises(ConnectionError, match="can't get a batch from the worker"):
+    with pytest.raises(RuntimeError, match="can't get a batch from the worker"):
         ticket.claim()
     assert (held == 1).all() and descriptors() <= before
 
