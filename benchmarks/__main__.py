@@ -1,4 +1,4 @@
-"""Prints the tables of docs/speed.md, and draws its chart. Names of workloads limit the run."""
+"""Prints the figures of docs/speed.md, and draws its chart. Names of workloads limit the run."""
 
 import json
 import os
