@@ -44,6 +44,11 @@ import signal, time
 import numpy as np
 import anybatch as ab
 
+# Not inline: Python 3.13.0 leaves the jump back of a `while` outside the `try` around it.
+def batch_until_the_alarm():
+    while signal.getitimer(signal.ITIMER_REAL)[0]:
+        batcher(samples)
+
 batcher, samples, raised = ab.Batcher(), [np.ones(1 << 14)], 0
 signal.signal(signal.SIGALRM, signal.default_int_handler)
 for attempt in range(300):
@@ -51,8 +56,7 @@ for attempt in range(300):
     try:
         signal.setitimer(signal.ITIMER_REAL, 1e-6 * (1 + attempt))
         held.clear()
-        while signal.getitimer(signal.ITIMER_REAL)[0]:
-            batcher(samples)
+        batch_until_the_alarm()
         time.sleep(0.2)  # a signal that is still on its way ends this
     except KeyboardInterrupt:
         raised += 1
