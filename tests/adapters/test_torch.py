@@ -159,9 +159,9 @@ def test_values_are_checked_in_a_graph():
 def plain_samples(draw, count, depth=0):
     """Samples with none of the differences that docs/torch.md lists."""
     if depth == 2 or draw(st.booleans()):
-        if scalars := draw(
-            st.sampled_from([None, None, st.booleans(), st.integers(-9, 9), st.floats(-9, 9)])
-        ):
+        kinds = [None, None, st.booleans(), st.integers(-9, 9), st.floats(-9, 9)]
+        scalars = draw(st.sampled_from(kinds))
+        if scalars is not None:
             return [draw(scalars) for _ in range(count)]
         dtype, shape = (
             draw(st.sampled_from(random.STANDARD[:5] + random.STANDARD[7::2])),
