@@ -1,38 +1,24 @@
-"""The MONAI adapter beside `pad_list_data_collate`, on ragged scans with their labels."""
+"""The MONAI preset beside `pad_list_data_collate`, on ragged scans with their labels."""
 
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import nibabel
 import numpy as np
 import torch
-from monai import transforms
-from monai.data import decollate_batch, pad_list_data_collate
+from numpy.random import Generator
 
-from anybatch_adapters.monai import batcher
+from benchmarks.ring import Call, Collate, Ring, in_turn
+from benchmarks.workload import Peer, Workload
 
 _KEYS = ("image", "label")
 
 
-def contenders() -> tuple[Callable[[], Any], Callable[[], Any], Callable[[Any, Any], None]]:
-    """Return our call, MONAI's call, and a function that asserts that their results agree."""
-    samples, collate = _samples(), batcher(pad=True)
+def _scan(rng: Generator, index: int) -> Any:
+    """Return a scan of 96 to 128 voxels a side, as MONAI reads it from NIfTI files."""
+    import nibabel
+    from monai import transforms
 
-    # MONAI replaces the images in the dicts that it is given, so each call gets its own.
-    def ours() -> Any:
-        return collate([dict(sample) for sample in samples])
-
-    def theirs() -> Any:
-        return pad_list_data_collate([dict(sample) for sample in samples])
-
-    return ours, theirs, _check
-
-
-def _samples() -> list[dict[str, Any]]:
-    """Return 8 scans of 96 to 128 voxels a side, as MONAI reads them from NIfTI files."""
-    random = np.random.default_rng(0)
     load = transforms.Compose(
         [
             transforms.LoadImaged(_KEYS, ensure_channel_first=True),
@@ -41,19 +27,35 @@ def _samples() -> list[dict[str, Any]]:
             transforms.Flipd(_KEYS, spatial_axis=0),
         ]
     )
-    samples = []
+    shape, affine = rng.integers(96, 129, 3), np.diag([-1.0, 1.0, 2.5, 1.0])
     with tempfile.TemporaryDirectory() as folder:
-        for index in range(8):
-            shape, affine = random.integers(96, 129, 3), np.diag([-1.0, 1.0, 2.5, 1.0])
-            files = {key: Path(folder, f"{key}{index}.nii") for key in _KEYS}
-            for key, high, dtype in (("image", 2000, np.int16), ("label", 4, np.uint8)):
-                voxels = random.integers(0, high, shape, dtype)
-                nibabel.Nifti1Image(voxels, affine).to_filename(files[key])
-            samples.append(load(files))
-    return samples
+        files = {key: Path(folder, f"{key}{index}.nii") for key in _KEYS}
+        for key, high, dtype in (("image", 2000, np.int16), ("label", 4, np.uint8)):
+            voxels = rng.integers(0, high, shape, dtype)
+            nibabel.Nifti1Image(voxels, affine).to_filename(files[key])
+        return load(files)
+
+
+def _ours(ring: Ring) -> Call:
+    from anybatch_adapters.monai import batcher
+
+    return _with_new_dicts(batcher(pad=True), ring)
+
+
+def _theirs(ring: Ring) -> Call:
+    from monai.data import pad_list_data_collate
+
+    return _with_new_dicts(pad_list_data_collate, ring)
+
+
+def _with_new_dicts(collate: Collate, ring: Ring) -> Call:
+    # MONAI replaces the images in the dicts that it is given, so each call gets its own.
+    return in_turn(lambda samples: collate([dict(sample) for sample in samples]), ring)
 
 
 def _check(ours: Any, theirs: Any) -> None:
+    from monai.data import decollate_batch
+
     assert ours.keys() == theirs.keys()
     for key in ours:
         assert (ours[key].shape, ours[key].dtype) == (theirs[key].shape, theirs[key].dtype)
@@ -68,3 +70,8 @@ def _check(ours: Any, theirs: Any) -> None:
             assert a.meta["filename_or_obj"] == b.meta["filename_or_obj"]
             for x, y in zip(a.applied_operations, b.applied_operations, strict=True):
                 assert (x["class"], tuple(x["orig_size"])) == (y["class"], tuple(y["orig_size"]))
+
+
+PRESET = Workload(
+    "MONAI preset", _scan, 8, [Peer("pad_list_data_collate", _theirs)], ours=_ours, check=_check
+)

@@ -1,8 +1,6 @@
-"""What anybatch is set beside. Each peer takes the samples and returns the call to time."""
+"""The libraries that anybatch is set beside. Those that are slow to import wait until they run."""
 
-from collections.abc import Callable
-from functools import cache, partial
-from itertools import chain
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,117 +8,118 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import default_collate
 
-Call = Callable[[], Any]
+import anybatch as ab
+from benchmarks.batches import fields
+from benchmarks.ring import Call, Ring, in_turn, prepared, through_workers
+from benchmarks.workload import Peer
 
 
-def default(samples: list[Any]) -> Call:
-    return partial(default_collate, samples)
+def _copy_then_default(samples: list[Any]) -> Any:
+    return default_collate([np.ascontiguousarray(sample) for sample in samples])
 
 
-def copy_then_default(samples: list[Any]) -> Call:
-    return lambda: default_collate([np.ascontiguousarray(sample) for sample in samples])
-
-
-def memcpy(made: Any) -> Call:
-    """One copy of a finished batch's bytes, between buffers that are already mapped."""
-    arrays = made.values() if isinstance(made, dict) else [made]
-    source = np.ones(sum(array.nbytes for array in arrays), np.uint8)
-    return partial(np.copyto, source.copy(), source)
-
-
-def grain(samples: list[Any]) -> Call:
-    # What `MapDataset.batch` calls, without the cost of reading from a dataset.
-    from grain._src.python.dataset.transformations.batch import make_batch
-
-    return partial(make_batch, samples)
-
-
-def tensordict(samples: list[Any]) -> Call:
-    from tensordict import TensorDict
-
-    bare = not isinstance(samples[0], dict)
-    parts = [TensorDict({"x": sample} if bare else sample) for sample in samples]
-    return lambda: torch.stack(parts)["x"] if bare else torch.stack(parts)
-
-
-def records_by_hand(samples: list[Any]) -> Call:
-    def call() -> Any:
-        made = {}
-        for key, first in samples[0].items():
-            column = [sample[key] for sample in samples]
-            if isinstance(first, np.ndarray):  # faster than np.stack and np.array
-                array = np.concatenate(column).reshape(len(column), *first.shape)
-            else:
-                array = np.fromiter(column, type(first), len(column))
-            made[key] = torch.from_numpy(array)
-        return made
-
-    return call
-
-
-def padded_sequences(samples: list[Any]) -> Call:
-    return lambda: {
+def _pad_sequences(samples: list[Any]) -> Any:
+    return {
         key: pad_sequence([torch.as_tensor(sample[key]) for sample in samples], batch_first=True)
         for key in samples[0]
     }
 
 
-def tokens_by_hand(samples: list[Any]) -> Call:
-    def call() -> Any:
-        made = {}
-        for key in samples[0]:
-            column = [sample[key] for sample in samples]
-            array = np.zeros((len(column), max(map(len, column))), column[0].dtype)
-            for row, values in enumerate(column):
-                array[row, : len(values)] = values
-            made[key] = torch.from_numpy(array)
-        return made
-
-    return call
+def _pad_then_default(records: list[Any]) -> Any:
+    tags = pad_sequence([torch.as_tensor(record["tags"]) for record in records], batch_first=True)
+    regular = [key for key in records[0] if key != "tags"]
+    batch = {key: default_collate([record[key] for record in records]) for key in regular}
+    return {**batch, "tags": tags}
 
 
-def ragged_records_by_hand(samples: list[Any]) -> Call:
-    regular = records_by_hand([{k: v for k, v in one.items() if k != "tags"} for one in samples])
-    ragged = tokens_by_hand([{"tags": sample["tags"]} for sample in samples])
-    return lambda: regular() | ragged()
+def _device_put(ring: Ring) -> Call:
+    import jax
+
+    def collate(samples: list[Any]) -> Any:
+        return jax.device_put({key: np.array([one[key] for one in samples]) for key in samples[0]})
+
+    return in_turn(collate, ring)
 
 
-def token_lists_by_hand(samples: list[Any]) -> Call:
-    def call() -> Any:
-        made = {}
-        lengths = np.array([len(sample["input_ids"]) for sample in samples])
-        real = np.arange(lengths.max()) < lengths[:, None]
-        for key in samples[0]:  # faster than assigning each list to its row
-            array = np.zeros(real.shape, np.int64)
-            values = chain.from_iterable([sample[key] for sample in samples])
-            array[real] = np.fromiter(values, np.int64, lengths.sum())
-            made[key] = torch.from_numpy(array)
-        return made
+def _grain(ring: Ring) -> Call:
+    # What `MapDataset.batch` calls, without the cost of reading from a dataset.
+    from grain._src.python.dataset.transformations.batch import make_batch
 
-    return call
+    return in_turn(make_batch, ring)
 
 
-def transformers(samples: list[Any]) -> Call:
-    from transformers import DataCollatorWithPadding
+def _tensordict(ring: Ring) -> Call:
+    from tensordict import TensorDict
 
-    return partial(DataCollatorWithPadding(_tokenizer()), samples)
+    if not isinstance(ring[0][0], dict):
+        wrapped = prepared(ring, lambda array: TensorDict({"x": array}))
+        return in_turn(lambda samples: torch.stack(samples)["x"], wrapped)
+
+    def wrap(record: dict[str, Any]) -> Any:
+        # It would hold a Python float in 32 bits.
+        return TensorDict({**record, "weight": torch.tensor(record["weight"], dtype=torch.float64)})
+
+    return in_turn(torch.stack, prepared(ring, wrap))
 
 
-def monai(samples: list[Any]) -> Call:
+def _transformers(ring: Ring) -> Call:
+    from tokenizers import Tokenizer, models
+    from transformers import DataCollatorWithPadding, PreTrainedTokenizerFast
+
+    tokenizer = PreTrainedTokenizerFast(
+        tokenizer_object=Tokenizer(models.WordLevel({"[PAD]": 0}, "[PAD]")),
+        pad_token="[PAD]",
+        model_input_names=["input_ids", "token_type_ids"],
+    )
+    return in_turn(DataCollatorWithPadding(tokenizer), ring)
+
+
+def _monai(ring: Ring) -> Call:
     from monai.data import pad_list_data_collate
 
-    tensors = [{key: torch.from_numpy(v) for key, v in sample.items()} for sample in samples]
-    # It replaces the images in the dicts that it is given, so each call gets its own.
-    return lambda: pad_list_data_collate([dict(sample) for sample in tensors], method="end")
+    def collate(samples: list[Any]) -> Any:
+        # It replaces the images in the dicts that it is given, so each call gets its own.
+        return pad_list_data_collate([dict(sample) for sample in samples], method="end")
+
+    return in_turn(collate, prepared(ring, lambda one: {"image": torch.from_numpy(one["image"])}))
 
 
-@cache
-def _tokenizer() -> Any:
-    from tokenizers import Tokenizer, models
-    from transformers import PreTrainedTokenizerFast
+def _memcpy(ring: Ring) -> Call:
+    """Copy finished batches of one field into a buffer that is already mapped."""
+    finished = [ab.batch(samples, to="torch", pad=True) for samples in ring]
+    largest = max((fields(batch)[0] for batch in finished), key=torch.numel)
+    buffer = torch.zeros_like(largest).view(-1)
 
-    vocabulary = Tokenizer(models.WordLevel({"[PAD]": 0}, "[PAD]"))
-    names = ["input_ids", "token_type_ids"]
-    return PreTrainedTokenizerFast(
-        tokenizer_object=vocabulary, pad_token="[PAD]", model_input_names=names
-    )
+    def copy(batch: Any) -> Any:
+        if isinstance(batch, dict):
+            return {key: copy(tensor) for key, tensor in batch.items()}
+        return buffer[: batch.numel()].view(batch.shape).copy_(batch)
+
+    return in_turn(copy, finished)
+
+
+def then_to_jax(peer: Peer) -> Peer:
+    """Return a peer that also hands its tensors to JAX, as its user would have to."""
+
+    def start(ring: Ring) -> Call:
+        import jax
+
+        call = peer.start(ring)
+        return lambda: jax.device_put(jax.tree.map(torch.Tensor.numpy, call()))
+
+    return Peer(f"{peer.name} + device_put", start)
+
+
+DEFAULT = Peer("default_collate", partial(in_turn, default_collate))
+DEFAULT_IN_WORKER = Peer("default_collate", partial(through_workers, default_collate))
+COPY_THEN_DEFAULT = Peer(
+    "ascontiguousarray + default_collate", partial(in_turn, _copy_then_default)
+)
+PAD_SEQUENCE = Peer("as_tensor + pad_sequence", partial(in_turn, _pad_sequences))
+PAD_THEN_DEFAULT = Peer("pad_sequence + default_collate", partial(in_turn, _pad_then_default))
+DEVICE_PUT = Peer("np.array per field + device_put", _device_put)
+GRAIN = Peer("Grain", _grain)
+TENSORDICT = Peer("tensordict", _tensordict)
+TRANSFORMERS = Peer("DataCollatorWithPadding", _transformers)
+MONAI = Peer("pad_list_data_collate", _monai)
+MEMCPY = Peer("memcpy", _memcpy)

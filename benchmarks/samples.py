@@ -1,68 +1,79 @@
-"""The samples of the workloads."""
+"""The samples of the workloads. Each function makes one, in memory of its own."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.random import Generator
 
 
-def images(count: int = 64, side: int = 224, dtype: str = "float32") -> list[Any]:
-    rng = np.random.default_rng(0)
-    return [(rng.random((3, side, side)) * 255).astype(dtype) for _ in range(count)]
+def image(rng: Generator, index: int, side: int = 224, dtype: str = "float32") -> Any:
+    return rng.integers(0, 256, (3, side, side), np.uint8).astype(dtype)
 
 
-def views(count: int = 64, side: int = 224, dtype: str = "uint8") -> list[Any]:
-    """Crops of photos, half of them flipped, transposed to channels first."""
-    rng, crops = np.random.default_rng(0), []
-    for index in range(count):
-        photo = rng.integers(0, 256, (375, 500, 3)).astype(dtype)
-        top, left = rng.integers(0, 375 - side), rng.integers(0, 500 - side)
-        crop = photo[top : top + side, left : left + side]
-        crops.append((crop[:, ::-1] if index % 2 else crop).transpose(2, 0, 1))
-    return crops
+def image_tensor(rng: Generator, index: int) -> Any:
+    return torch.tensor(image(rng, index))
 
 
-def records(count: int = 256, fields: int = 8, size: int = 16, dtype: str = "float32") -> list[Any]:
-    rng = np.random.default_rng(0)
-    keys = [f"field{n}" for n in range(fields)]
-    return [
-        {**{key: rng.random(size).astype(dtype) for key in keys}, "id": n, "weight": rng.random()}
-        for n in range(count)
-    ]
+def view(rng: Generator, index: int, side: int = 224, dtype: str = "uint8") -> Any:
+    """A crop of a photo, flipped in every other sample, and transposed to channels first."""
+    photo = rng.integers(0, 256, (375, 500, 3), np.uint8).astype(dtype, copy=False)
+    top, left = rng.integers(0, 375 - side), rng.integers(0, 500 - side)
+    crop = photo[top : top + side, left : left + side]
+    return (crop[:, ::-1] if index % 2 else crop).transpose(2, 0, 1)
 
 
-def as_tensors(samples: list[Any]) -> list[Any]:
-    return [
-        {k: torch.tensor(v) if isinstance(v, np.ndarray) else v for k, v in sample.items()}
-        for sample in samples
-    ]
+def record(
+    rng: Generator, index: int, arrays: int = 8, size: int = 16, dtype: str = "float32"
+) -> dict[str, Any]:
+    fields = {key: rng.random(size).astype(dtype) for key in _names(arrays)}
+    return {**fields, "id": index, "weight": rng.random()}
 
 
-def ragged_records() -> list[Any]:
-    """Records with one ragged field, which a `Batcher` plans anew in every call."""
-    return [{**record, "tags": np.arange(1 + n % 7)} for n, record in enumerate(records())]
+def tensor_record(rng: Generator, index: int) -> dict[str, Any]:
+    return _with_tensors(record(rng, index))
 
 
-def digits(count: int = 8) -> list[Any]:
-    return [(torch.rand(28, 28), n) for n in range(count)]
+def tuple_record(rng: Generator, index: int) -> tuple[Any, ...]:
+    return tuple(record(rng, index).values())
 
 
-def tokens(count: int = 128, longest: int = 512, dtype: str = "int64") -> list[Any]:
-    rng = np.random.default_rng(0)
-    return [
-        {
-            "input_ids": rng.integers(1, 30000, length).astype(dtype),
-            "token_type_ids": rng.integers(0, 2, length).astype(dtype),
-        }
-        for length in rng.integers(16, longest + 1, count)
-    ]
+def ragged_record(rng: Generator, index: int) -> dict[str, Any]:
+    """A record with one ragged field, for which a `Batcher` plans anew in every call."""
+    return {**record(rng, index), "tags": np.arange(rng.integers(1, 8))}
 
 
-def token_lists() -> list[Any]:
-    return [{key: value.tolist() for key, value in sample.items()} for sample in tokens()]
+def digit(rng: Generator, index: int) -> tuple[Any, int]:
+    return torch.tensor(rng.random((28, 28), np.float32)), index
 
 
-def volumes(count: int = 8, order: Any = "C") -> list[Any]:
-    rng = np.random.default_rng(0)
-    made = (rng.integers(-1000, 3000, (1, *rng.integers(96, 129, 3))) for _ in range(count))
-    return [{"image": v.astype(("int16", "float32")[n % 2], order)} for n, v in enumerate(made)]
+def tokens(rng: Generator, index: int, longest: int = 512, dtype: str = "int64") -> dict[str, Any]:
+    length = rng.integers(16, longest + 1)
+    return {
+        "input_ids": rng.integers(1, 30000, length).astype(dtype),
+        "token_type_ids": rng.integers(0, 2, length).astype(dtype),
+    }
+
+
+def token_tensors(rng: Generator, index: int) -> dict[str, Any]:
+    return _with_tensors(tokens(rng, index))
+
+
+def token_lists(rng: Generator, index: int) -> dict[str, Any]:
+    return {key: value.tolist() for key, value in tokens(rng, index).items()}
+
+
+def volume(rng: Generator, index: int, order: Any = "C") -> dict[str, Any]:
+    voxels = rng.integers(-1000, 3000, (1, *rng.integers(96, 129, 3)), np.int16)
+    return {"image": voxels.astype("float32" if index % 2 else "int16", order)}
+
+
+@cache
+def _names(count: int) -> list[str]:
+    """Return keys that all records share, as they would share a dataset's literal strings."""
+    return [f"field{n}" for n in range(count)]
+
+
+def _with_tensors(sample: dict[str, Any]) -> dict[str, Any]:
+    return {k: torch.tensor(v) if isinstance(v, np.ndarray) else v for k, v in sample.items()}

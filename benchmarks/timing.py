@@ -1,13 +1,19 @@
 """Timing contenders against each other in one run."""
 
 import gc
+import math
 import statistics
 import time
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 ROUNDS = 15
-TURN = 0.04  # seconds for which a contender runs before the next takes over
+TURN = 0.04  # seconds for which a contender is timed before the next takes over
+# Seconds between turns. After their work, OpenMP's threads spin for some milliseconds, and would
+# take a core from the next contender.
+REST = 0.03
 
 
 class Timing(NamedTuple):
@@ -19,33 +25,56 @@ class Timing(NamedTuple):
 
 
 def duration(seconds: float) -> str:
-    return f"{seconds * 1e6:.3g} µs" if seconds < 0.9995e-3 else f"{seconds * 1e3:.3g} ms"
+    if seconds < 0.9995e-3:
+        return f"{seconds * 1e6:.3g} µs"
+    return f"{seconds * 1e3:.3g} ms" if seconds < 0.9995 else f"{seconds:.3g} s"
 
 
-def race(contenders: Mapping[str, Callable[[], Any]], rounds: int = ROUNDS) -> dict[str, Timing]:
-    """Time warm calls. The contenders take turns, so that noise falls on all alike."""
-    calls = {}
-    for name, call in contenders.items():
-        call()
-        calls[name] = max(1, round(TURN / _seconds(call, 2)))
-    times: dict[str, list[float]] = {name: [] for name in contenders}
+def summary(seconds: list[float]) -> Timing:
+    low, median, high = statistics.quantiles(seconds, n=4)
+    return Timing(median, (high - low) / 2 / median)
+
+
+def race(
+    calls: Mapping[str, Callable[[], Any]], rounds: int = ROUNDS, ahead: int = 0
+) -> dict[str, Timing]:
+    """Time warm calls. The contenders take turns, so that noise falls on all alike.
+
+    `ahead` is how many results a contender makes before they are asked for, as a loader does.
+    """
+    _let_malloc_keep_its_pages()
+    # A loader's batches come in bursts, so a turn takes several whole ones.
+    step = max(1, 4 * ahead)
+    counts = {
+        name: step * math.ceil(TURN / _turn(call, step, ahead) / step)
+        for name, call in calls.items()
+    }
+    times: dict[str, list[float]] = {name: [] for name in calls}
     gc.collect()
     gc.freeze()  # or a full collection of the libraries' objects lands on one contender
     for _ in range(rounds):
-        for name, call in contenders.items():
-            call()  # refills the caches that the last contender emptied
-            times[name].append(_seconds(call, calls[name]))
+        for name, call in calls.items():
+            times[name].append(_turn(call, counts[name], ahead))
     gc.unfreeze()
-    return {name: _summary(seconds) for name, seconds in times.items()}
+    return {name: summary(seconds) for name, seconds in times.items()}
 
 
-def _seconds(call: Callable[[], Any], count: int) -> float:
+def _turn(call: Callable[[], Any], count: int, ahead: int) -> float:
+    """Return the seconds per call of `count` calls, and leave the cores idle."""
+    # Untimed calls wake the contender's threads, and use up what it made during others' turns.
+    for _ in range(ahead + math.ceil(count / 4)):
+        call()
     start = time.perf_counter()
     for _ in range(count):
         call()
-    return (time.perf_counter() - start) / count
+    seconds = (time.perf_counter() - start) / count
+    time.sleep(REST + ahead * seconds)
+    return seconds
 
 
-def _summary(seconds: list[float]) -> Timing:
-    low, median, high = statistics.quantiles(seconds, n=4)
-    return Timing(median, (high - low) / 2 / median)
+def _let_malloc_keep_its_pages() -> None:
+    """Spare the peers fresh pages wherever glibc can, whichever workload ran before.
+
+    It maps each large block anew until it has freed a larger one, up to a limit of 32 MiB.
+    """
+    np.empty(32 * 2**20 - 2**16, np.uint8)

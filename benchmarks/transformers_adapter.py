@@ -1,52 +1,81 @@
-"""The transformers adapter beside the collators that it replaces, on ragged Python lists."""
+"""The transformers preset beside the collators that it replaces, on ragged Python lists."""
 
 from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
-import numpy as np
 import torch
-from datasets import Dataset
-from transformers import AutoTokenizer, DataCollatorWithFlattening, DataCollatorWithPadding
+from numpy.random import Generator
 
-from anybatch_adapters.transformers import batcher
+from benchmarks.ring import Call, Ring, in_turn, make_ring
+from benchmarks.workload import Peer, Workload
 
-# Our call, theirs, and a function that asserts that their results agree.
-Contenders = tuple[Callable[[], Any], Callable[[], Any], Callable[[Any, Any], None]]
-
-
-def contenders() -> Contenders:
-    """Return the contenders that pad texts with masks and labels."""
-    tokenizer, rng = _tokenizer(), np.random.default_rng(0)
-    texts = _texts(tokenizer, rng)
-    columns = {
-        "input_ids": texts,
-        "attention_mask": [np.ones_like(text) for text in texts],
-        "label": rng.integers(2, size=len(texts)),
-    }
-    samples = Dataset.from_dict(columns).to_list()
-    ours, theirs = batcher(tokenizer), DataCollatorWithPadding(tokenizer)
-    return lambda: ours(samples), lambda: theirs(samples), _check
+_VOCABULARY = 50257  # of the tokenizer below
 
 
-def flattening_contenders() -> Contenders:
-    """Return the contenders that join texts into one row, with flash attention's arguments."""
-    tokenizer = _tokenizer()
-    texts = _texts(tokenizer, np.random.default_rng(0))
-    samples = Dataset.from_dict({"input_ids": texts}).to_list()
-    ours = batcher(tokenizer, flatten=True)
-    theirs = DataCollatorWithFlattening(return_flash_attn_kwargs=True)
-    return lambda: ours(samples), lambda: theirs(samples) | {"use_cache": False}, _check
-
-
+@cache
 def _tokenizer() -> Any:
+    from transformers import AutoTokenizer
+
     tokenizer = AutoTokenizer.from_pretrained("distilbert/distilgpt2")
     tokenizer.pad_token = tokenizer.eos_token
     return tokenizer
 
 
-def _texts(tokenizer: Any, rng: np.random.Generator) -> list[Any]:
-    return [rng.integers(len(tokenizer), size=size) for size in rng.integers(16, 513, 128)]
+def _text(rng: Generator, index: int) -> dict[str, Any]:
+    return {"input_ids": rng.integers(_VOCABULARY, size=rng.integers(16, 513)).tolist()}
 
 
-def _check(made: Any, expected: Any) -> None:
-    torch.testing.assert_close(dict(made), dict(expected), rtol=0, atol=0)
+def _labelled_text(rng: Generator, index: int) -> dict[str, Any]:
+    text = _text(rng, index)
+    return {**text, "attention_mask": [1] * len(text["input_ids"]), "label": index % 2}
+
+
+def _ours(ring: Ring, **options: Any) -> Call:
+    from anybatch_adapters.transformers import batcher
+
+    return in_turn(batcher(_tokenizer(), **options), ring)
+
+
+def _padding(ring: Ring) -> Call:
+    from transformers import DataCollatorWithPadding
+
+    return in_turn(DataCollatorWithPadding(_tokenizer()), ring)
+
+
+def _flattening(ring: Ring) -> Call:
+    from transformers import DataCollatorWithFlattening
+
+    collate = DataCollatorWithFlattening(return_flash_attn_kwargs=True)
+    return in_turn(lambda samples: collate(samples) | {"use_cache": False}, ring)
+
+
+def _check(ours: Any, theirs: Any) -> None:
+    torch.testing.assert_close(dict(ours), dict(theirs), rtol=0, atol=0)
+
+
+PADDED = Workload(
+    "transformers preset",
+    _labelled_text,
+    128,
+    [Peer("DataCollatorWithPadding", _padding)],
+    ours=_ours,
+    check=_check,
+)
+FLATTENED = Workload(
+    "transformers preset, flattened",
+    _text,
+    128,
+    [Peer("DataCollatorWithFlattening", _flattening)],
+    ours=partial(_ours, flatten=True),
+    check=_check,
+)
+
+
+def contenders(workload: Workload = PADDED) -> tuple[Call, Call, Callable[[Any, Any], None]]:
+    """Return our call and theirs on one set, and a function that asserts that they agree."""
+    ring = make_ring(workload.sample, workload.count, most_sets=1)
+    return workload.ours(ring), workload.peers[0].start(ring), workload.check
+
+
+flattening_contenders = partial(contenders, FLATTENED)

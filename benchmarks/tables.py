@@ -1,0 +1,58 @@
+"""Printing results as Markdown."""
+
+import os
+import platform
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import anybatch as ab
+from benchmarks.workload import HAND, OURS, Result
+
+
+def print_machine() -> None:
+    print(
+        f"{_processor()}, {os.cpu_count()} cores; Python {platform.python_version()},",
+        f"NumPy {np.__version__}, torch {torch.__version__} with {torch.get_num_threads()} threads;",
+        f"C kernel: {ab.accelerated}\n",
+    )
+
+
+def print_results(results: Iterable[Result]) -> None:
+    """Print a row for each workload and library, with the ratio to the loop by hand beside it."""
+    heads = ["Workload", "anybatch", "Peer", "Times as fast", "Times as fast as by hand"]
+    print_table(heads, (row for result in results for row in _rows(result)))
+
+
+def print_table(heads: list[str], rows: Iterable[Sequence[object]]) -> None:
+    _print_row(heads)
+    _print_row(["---"] * len(heads))
+    for row in rows:
+        _print_row(row)
+    print(flush=True)
+
+
+def times_as_fast(ratio: float) -> str:
+    return f"{ratio:.2f}x" if ratio < 2 else f"{ratio:.1f}x"
+
+
+def _rows(result: Result) -> list[Sequence[object]]:
+    hand = times_as_fast(result.speedup(HAND)) if HAND in result.times else ""
+    return [
+        (result.name, result.times[OURS], peer, f"**{times_as_fast(result.speedup(peer))}**", hand)
+        for peer in result.times
+        if peer not in (OURS, HAND)
+    ]
+
+
+def _print_row(cells: Sequence[object]) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def _processor() -> str:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    names = (line.partition(": ")[2] for line in lines if line.startswith("model name"))
+    return next(names, platform.processor())
