@@ -9,21 +9,9 @@ from numpy.random import Generator
 import anybatch as ab
 from benchmarks.batches import assert_equal
 from benchmarks.ring import Call, Ring, in_turn
-from benchmarks.workload import Peer, Workload, batcher
+from benchmarks.workload import Peer, Workload
 
 GRAPHS, NODES, EDGES = 128, 4096, 8192
-_PYG_RULES = {
-    "x": ab.Concat(index="batch", offsets="ptr"),
-    "edge_index": ab.Concat(axis=1, shift="x"),
-    "*": ab.Concat(),
-}
-_JRAPH_RULES = {
-    "nodes": ab.Concat(size=NODES),
-    "edges": ab.Concat(size=EDGES),
-    "senders": ab.Concat(size=EDGES, shift="nodes"),
-    "receivers": ab.Concat(size=EDGES, shift="nodes"),
-    "*": ab.Concat(size=GRAPHS + 1),
-}
 
 
 def _molecule(rng: Generator) -> tuple[Any, Any, Any, Any]:
@@ -48,7 +36,12 @@ def _pyg_graph(rng: Generator, index: int) -> Any:
 
 def _ours_for_pyg(ring: Ring) -> Call:
     """Both start from `Data` objects, so our time includes turning them into dicts."""
-    collate = ab.Batcher(to="torch", rules=_PYG_RULES)
+    rules = {
+        "x": ab.Concat(index="batch", offsets="ptr"),
+        "edge_index": ab.Concat(axis=1, shift="x"),
+        "*": ab.Concat(),
+    }
+    collate = ab.Batcher(to="torch", rules=rules)
     return in_turn(lambda graphs: collate([graph.to_dict() for graph in graphs]), ring)
 
 
@@ -82,6 +75,17 @@ def _jraph_graph(rng: Generator, index: int) -> Any:
     return GraphsTuple(x, attr, edges[1], edges[0], y, np.array([len(x)]), np.array([len(attr)]))
 
 
+def _ours_for_jraph(ring: Ring) -> Call:
+    rules = {
+        "nodes": ab.Concat(size=NODES),
+        "edges": ab.Concat(size=EDGES),
+        "senders": ab.Concat(size=EDGES, shift="nodes"),
+        "receivers": ab.Concat(size=EDGES, shift="nodes"),
+        "*": ab.Concat(size=GRAPHS + 1),
+    }
+    return in_turn(ab.Batcher(to="numpy", rules=rules), ring)
+
+
 def _jraph(ring: Ring) -> Call:
     """Both go from NumPy to NumPy, which is jraph's fastest way."""
     from jraph import batch_np, pad_with_graphs
@@ -109,6 +113,6 @@ JRAPH = Workload(
     _jraph_graph,
     GRAPHS,
     [Peer("batch_np + pad_with_graphs", _jraph)],
-    ours=batcher("numpy", rules=_JRAPH_RULES),
+    ours=_ours_for_jraph,
     check=_check_jraph,
 )

@@ -15,8 +15,8 @@ from benchmarks.workload import HAND, OURS, Result
 def print_machine() -> None:
     print(
         f"{_processor()}, {os.cpu_count()} cores; Python {platform.python_version()},",
-        f"NumPy {np.__version__}, torch {torch.__version__} with {torch.get_num_threads()} threads;",
-        f"C kernel: {ab.accelerated}\n",
+        f"NumPy {np.__version__}, torch {torch.__version__}",
+        f"with {torch.get_num_threads()} threads; C kernel: {ab.accelerated}\n",
     )
 
 
