@@ -22,7 +22,7 @@ PIP += --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 endif
 
-.PHONY: demo check test lint bench soak differential sanitize docs oldest portable versions clean
+.PHONY: demo check test lint bench bench-gpu soak differential sanitize docs oldest portable versions clean
 
 demo: $(VENV)/.demo
 	$(BIN)/python docs/examples/demo.py
@@ -40,8 +40,12 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# ARGS picks workloads, as in ARGS="tokens job". ARGS=more measures what the manual leaves out.
 bench: $(VENV)/.dev
-	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks $(ARGS)
+
+bench-gpu: $(VENV)/.dev
+	$(BIN)/python -m benchmarks gpu
 
 soak: $(VENV)/.dev
 	$(BIN)/python -m tests.emit.soak

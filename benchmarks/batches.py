@@ -1,5 +1,6 @@
 """What the benchmarks do with a finished batch: compare it, read it, or wait for it."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,13 @@ def assert_equal(ours: Any, theirs: Any) -> None:
 def fields(batch: Any) -> list[Any]:
     """Return the arrays of a batch that is one array or a flat dict."""
     return list(batch.values()) if isinstance(batch, dict) else [batch]
+
+
+def map_fields(function: Callable[[Any], Any], batch: Any) -> Any:
+    """Return a batch like this one, with what `function` makes of each array."""
+    if isinstance(batch, dict):
+        return {key: function(array) for key, array in batch.items()}
+    return function(batch)
 
 
 def read(batch: Any) -> Any:

@@ -9,7 +9,7 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import default_collate
 
 import anybatch as ab
-from benchmarks.batches import fields
+from benchmarks.batches import fields, map_fields
 from benchmarks.ring import Call, Ring, in_turn, prepared, through_workers
 from benchmarks.workload import Peer
 
@@ -90,12 +90,10 @@ def _memcpy(ring: Ring) -> Call:
     largest = max((fields(batch)[0] for batch in finished), key=torch.numel)
     buffer = torch.zeros_like(largest).view(-1)
 
-    def copy(batch: Any) -> Any:
-        if isinstance(batch, dict):
-            return {key: copy(tensor) for key, tensor in batch.items()}
-        return buffer[: batch.numel()].view(batch.shape).copy_(batch)
+    def copy(tensor: Any) -> Any:
+        return buffer[: tensor.numel()].view(tensor.shape).copy_(tensor)
 
-    return in_turn(copy, finished)
+    return in_turn(partial(map_fields, copy), finished)
 
 
 def then_to_jax(peer: Peer) -> Peer:

@@ -41,7 +41,7 @@ EARLIER_TARGETS: dict[str, dict[str, float]] = {
 GPU_TARGETS: dict[str, dict[str, float]] = {
     "256 images": {_PINNED: 3, "a pinned copy of their bytes": 1 / 1.5},
     "256 records of 40 fields": {_PINNED: 10},
-    "images through workers": {"DataLoader(pin_memory=True) + to": 1},
+    "64 images through workers": {"DataLoader(pin_memory=True) + to": 1},
     "128 ragged tensors on the device": {"pad_sequence": 1},
 }
 TRAINING_THREAD = 1e-3  # the most seconds that a batch from a worker may cost that thread
