@@ -41,17 +41,24 @@ def _to_target(arrays: Mapping[Slot, Any], plan: Plan, in_worker: bool) -> dict[
     """Return the target's arrays by slot. Those that it can't hold stay NumPy."""
     target, filled = plan.schema.target, list(arrays.values())
     if plan.schema.all_batched and not in_worker and kernel.types(filled) == (np.ndarray,):
-        return dict(zip(arrays, map(target.emit, filled), strict=True))
+        return dict(zip(arrays, target.emit_all(filled), strict=True))
     if in_worker:
         check_target(target)
-    emitted = {}
+    emitted, together = dict(arrays), {}
     for slot, (site, _, cast) in plan.arrays.items():
         array = arrays[slot]
         if in_worker and cast.dtype.hasobject:
             check_travels(site.path, array)
-        if cast.held:
-            array = to_target(array, target.unsharded() if site.alone else target, in_worker)
-        emitted[slot] = array
+        if not cast.held:
+            continue
+        if in_worker or site.alone or not isinstance(array, np.ndarray):
+            emitted[slot] = to_target(
+                array, target.unsharded() if site.alone else target, in_worker
+            )
+        else:
+            together[slot] = array
+    if together:
+        emitted.update(zip(together, target.emit_all(list(together.values())), strict=True))
     return emitted
 
 

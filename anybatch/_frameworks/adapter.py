@@ -44,6 +44,10 @@ class Adapter(ABC):
         Its memory is reused once nothing refers to `array` or to a view of it.
         """
 
+    def emit_all(self, arrays: list[NDArray[Any]]) -> list[Any]:
+        """Do as `emit` does for the arrays of one batch, where one step for all is quicker."""
+        return list(map(self.emit, arrays))
+
     def dtype_for(self, dtype: np.dtype[Any]) -> np.dtype[Any] | None:
         """Return the dtype in which the framework holds `dtype`, or `None` to leave it as NumPy.
 

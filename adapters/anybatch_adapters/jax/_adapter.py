@@ -1,6 +1,7 @@
 """The adapter."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 from multiprocessing import current_process
 from typing import Any
@@ -70,20 +71,22 @@ class JaxAdapter(Adapter):
         return dtype if _is_numeric(dtype) else None
 
     def emit(self, array: NDArray[Any]) -> jax.Array:
-        if array.dtype in _NARROWER and not _x64_here():
-            # The values were checked under another thread's mode; JAX would wrap them silently.
-            with jax.enable_x64(True):
-                return self.place(array)
-        return self.place(array)
+        with _wide_enough_for([array]):
+            return self.place(array)
+
+    def emit_all(self, arrays: list[NDArray[Any]]) -> list[jax.Array]:
+        if type(self) is not JaxAdapter:  # a subclass may have its own `emit` or `place`
+            return super().emit_all(arrays)
+        shardings = None if self._where is None else list(map(self._sharding_for, arrays))
+        if shardings and not shardings[0].is_fully_addressable:
+            return super().emit_all(arrays)
+        with _wide_enough_for(arrays):
+            return jax.device_put(arrays, shardings)
 
     def place(self, array: Any) -> jax.Array:
         if self._where is None:
             return array if isinstance(array, jax.Array) else jax.device_put(array)
-        # An array that was reshaped in a worker must not fail here, where an error hangs a loader.
-        divides = [size % parts == 0 for size, parts in zip(array.shape, self.shards, strict=False)]
-        sharding = sharding_for(
-            self._where, divides.index(False) if False in divides else len(divides)
-        )
+        sharding = self._sharding_for(array)
         if sharding.is_fully_addressable:
             return jax.device_put(array, sharding)
         return jax.make_array_from_process_local_data(sharding, array)
@@ -104,10 +107,21 @@ class JaxAdapter(Adapter):
 
         return call
 
+    def _sharding_for(self, array: Any) -> jax.sharding.Sharding:
+        # An array that was reshaped in a worker must not fail here, where an error hangs a loader.
+        divides = [size % parts == 0 for size, parts in zip(array.shape, self.shards, strict=False)]
+        return sharding_for(self._where, divides.index(False) if False in divides else len(divides))
+
     def _has_x64(self) -> bool:
         if self._x64 is not None and current_process().daemon:
             return self._x64
         return _x64_here()
+
+
+def _wide_enough_for(arrays: list[NDArray[Any]]) -> AbstractContextManager[Any]:
+    """Values that were checked under another thread's 64-bit mode would wrap silently here."""
+    too_wide = not _x64_here() and any(array.dtype in _NARROWER for array in arrays)
+    return jax.enable_x64(True) if too_wide else nullcontext()
 
 
 def _x64_here() -> bool:
