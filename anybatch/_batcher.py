@@ -46,6 +46,8 @@ class Batcher:
         return_layout: Return `(batch, layout)`.
         example: A sample that fixes the keys, dtypes and ranks of every batch, and the sizes of
             the axes that are neither padded nor concatenated. It is placed in no batch.
+        threads: The most threads that one call uses; a small batch uses one. By default it is 1
+            in a worker, and else follows the process's CPUs and `OMP_NUM_THREADS`, up to 4.
 
     Raises:
         BatchError: An option is invalid.
@@ -67,6 +69,7 @@ class Batcher:
         max_bytes: int | None = None,
         return_layout: bool = False,
         example: Any = None,
+        threads: int | None = None,
     ) -> None:
         self._options = Options(
             to=to,
@@ -80,6 +83,7 @@ class Batcher:
             max_bytes=max_bytes,
             return_layout=return_layout,
             example=example,
+            threads=threads,
         )
         self._example = None if example is None else Example(self._options)
         self._planner = Planner(self._options)
@@ -131,7 +135,7 @@ class Batcher:
             del columns  # a list of small sources rivals their batch in size
 
             memory = Allocator(plan.schema.target, self._pool)
-            arrays = fill(plan, fields, memory)
+            arrays = fill(plan, fields, memory, self._options.threads)
             made = emit(tree, plan, arrays, memory, wrap)
         except BatchError as error:
             fit_fixes(error, self._options)
@@ -157,6 +161,7 @@ def batch(
     max_bytes: int | None = None,
     return_layout: bool = False,
     example: Any = None,
+    threads: int | None = None,
 ) -> Any:
     """Turn samples into one batch. The options are those of `Batcher`, which suits a loop better.
 

@@ -10,16 +10,19 @@ from anybatch._dtypes.casts import first_changed
 from anybatch._fill import errors
 from anybatch._fill.pieces import pieces
 from anybatch._frameworks.adapter import Adapter
+from anybatch._kernel.python import Later
 from anybatch._memory.allocator import Allocator
 from anybatch._plan.placement import Placement
 from anybatch._plan.plan import Cast
 
 
-def added_array(what: str, column: Column, placement: Placement, memory: Allocator) -> NDArray[Any]:
-    """Return one added key of a field, as bool or int64."""
+def added_array(
+    what: str, column: Column, placement: Placement, memory: Allocator, later: Later | None
+) -> NDArray[Any]:
+    """Return one added key of a field, as bool or int64. Marking a mask may be put off."""
     if what != "mask":
         return getattr(placement, what)()
-    mask = placement.mask(memory.allocate)
+    mask = placement.mask(memory.allocate, later)
     if column.masked:
         homes = placement.homes()
         for region, piece in pieces(column, placement):

@@ -10,25 +10,33 @@ from anybatch._columns.sparse import Sparse
 from anybatch._dtypes.casts import assign
 from anybatch._fill.pieces import pieces
 from anybatch._fill.shifts import checked_offsets
+from anybatch._fill.threads import Copies
 from anybatch._frameworks.adapter import Adapter
 from anybatch._kernel import kernel
+from anybatch._kernel.python import Later
 from anybatch._plan.placement import Placement
 from anybatch._plan.plan import FieldPlan
 
 
-def fill_host(out: NDArray[Any], column: Column, field: FieldPlan, target: Adapter) -> None:
-    """Write all of `out`: the column's values, cast and shifted, and the filler around them."""
-    placement, filler = field.placement, field.schema.filler
+def fill_host(
+    out: NDArray[Any], column: Column, field: FieldPlan, target: Adapter, copies: Copies
+) -> None:
+    """Write all of `out`: the column's values, cast and shifted, and the filler around them.
+
+    It is complete once the copies are finished.
+    """
+    placement, filler, later = field.placement, field.schema.filler, copies.later
     if placement.concat is not None:
-        _concatenate(out, column, field, target)
+        _concatenate(out, column, field, target, copies)
     elif column.nested or column.sparse or column.masked or not column.dtypes:
         out[...] = _or_zero(filler, out)
-        _copy_pieces(out, column, placement, filler)
+        _copy_pieces(out, column, placement, filler, later)
     elif placement.rows is None:
-        kernel.stack(out, column.sources, placement.shapes, placement.corners(), filler)
+        kernel.stack(out, column.sources, placement.shapes, placement.corners(), filler, later)
     else:
-        _stack_with_gaps(out, column, placement, filler)
+        _stack_with_gaps(out, column, placement, filler, later)
     if placement.axes and field.schema.rule.mode != "constant" and out.size:
+        copies.finish()
         _extend(out, placement, field.schema.rule.mode)
 
 
@@ -36,7 +44,9 @@ def _or_zero(filler: NDArray[Any] | None, out: NDArray[Any]) -> NDArray[Any]:
     return np.zeros((), out.dtype) if filler is None else filler
 
 
-def _concatenate(out: NDArray[Any], column: Column, field: FieldPlan, target: Adapter) -> None:
+def _concatenate(
+    out: NDArray[Any], column: Column, field: FieldPlan, target: Adapter, copies: Copies
+) -> None:
     placement, sources, shift = field.placement, column.sources, field.placement.shift
     axis, real = placement.concat or 0, out
     if placement.sized:
@@ -47,20 +57,25 @@ def _concatenate(out: NDArray[Any], column: Column, field: FieldPlan, target: Ad
         else:
             out[filler_part] = _or_zero(field.schema.filler, out)
     if column.nested or column.sparse or not column.dtypes:
-        _copy_pieces(out, column, placement, None)
+        _copy_pieces(out, column, placement, None, copies.later)
     elif isinstance(sources, np.ndarray):
         rows = np.moveaxis(sources, 0, axis)
         assign(real.reshape(rows.shape), rows)  # splitting an axis never copies
     elif real.flags.c_contiguous:
-        kernel.concatenate(real, sources, axis)
+        kernel.concatenate(real, sources, axis, copies.later)
     else:  # the kernel writes whole arrays only, so the filler goes through it too
-        kernel.concatenate(out, [*sources, out[filler_part].copy()], axis)
+        kernel.concatenate(out, [*sources, out[filler_part].copy()], axis, copies.later)
     if shift:
+        copies.finish()
         real += checked_offsets(real, shift, column, field, target)
 
 
 def _stack_with_gaps(
-    out: NDArray[Any], column: Column, placement: Placement, filler: NDArray[Any] | None
+    out: NDArray[Any],
+    column: Column,
+    placement: Placement,
+    filler: NDArray[Any] | None,
+    later: Later,
 ) -> None:
     """Stack a field that some samples lack. The kernel fills the row of a source that is `None`."""
     holders = column.holders
@@ -72,11 +87,16 @@ def _stack_with_gaps(
         placement.by_row(placement.shapes),
         None if corners is None else placement.by_row(corners),
         filler,
+        later,
     )
 
 
 def _copy_pieces(
-    out: NDArray[Any], column: Column, placement: Placement, filler: NDArray[Any] | None
+    out: NDArray[Any],
+    column: Column,
+    placement: Placement,
+    filler: NDArray[Any] | None,
+    later: Later,
 ) -> None:
     """Copy one array at a time, as lists of arrays, sparse arrays and masked arrays need."""
     if not column.dtypes:  # there are only empty lists
@@ -90,7 +110,7 @@ def _copy_pieces(
             assign(there, np.asarray(piece))
             np.copyto(there, _or_zero(filler, out), where=np.ma.getmaskarray(piece))
         elif there.flags.c_contiguous:
-            kernel.stack(there[None], [piece], np.array([there.shape], np.int64), None, None)
+            kernel.stack(there[None], [piece], np.array([there.shape], np.int64), None, None, later)
         else:
             assign(there, np.asarray(piece))
 

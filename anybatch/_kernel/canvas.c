@@ -1,5 +1,12 @@
 /* Writing runs of bytes into the output: padding, and stores that bypass the cache. */
-#include "kernel.h"
+#include "vector.h"
+
+enum {
+    STREAM_OUTPUT_BYTES = 4 << 20, /* from here on, a batch and its first read gain together */
+    LANES = 4,                     /* a processor fetches ahead in several places at once */
+    LANE_BYTES = 4096,             /* but only within a page */
+    PREFETCH_BYTES = 1024,
+};
 
 /* `item` is NULL for zeros. Returns false if it is too long to repeat. */
 bool set_filler(Canvas *canvas, const char *item)
@@ -35,11 +42,30 @@ static inline npy_intp bytes_to_next_line(const char *address)
     return (CACHE_LINE - (uintptr_t)address) % CACHE_LINE;
 }
 
+#if X86
+/* Streams whole cache lines in several lanes side by side. Returns the bytes that it has done. */
+VECTORIZED static npy_intp stream_lanes(char *to, const char *from, npy_intp bytes)
+{
+    const npy_intp lane = bytes / (LANES * CACHE_LINE) * CACHE_LINE;
+    for (npy_intp line = 0; line < lane; line += CACHE_LINE)
+        for (npy_intp at = line; at < LANES * lane; at += lane) {
+            _mm_prefetch((const char *)((uintptr_t)from + at + PREFETCH_BYTES), _MM_HINT_T1);
+            for (npy_intp k = at; k < at + CACHE_LINE; k += VECTOR_BYTES)
+                _mm256_stream_si256((void *)(to + k), load_vector(from + k));
+        }
+    return LANES * lane;
+}
+#endif
+
 /* `bytes` must reach the end of the first cache line. */
 void stream_bytes(char *to, const char *from, npy_intp bytes)
 {
     npy_intp done = bytes_to_next_line(to);
     memmove(to, from, done);
+#if X86
+    if (has_vectors && bytes >= LANES * LANE_BYTES)
+        done += stream_lanes(to + done, from + done, bytes - done);
+#endif
     for (; done + CACHE_LINE <= bytes; done += CACHE_LINE)
         stream_line(to + done, from + done);
     memmove(to + done, from + done, bytes - done);
@@ -69,11 +95,15 @@ void pad_gap(const Canvas *canvas, char *gap, const char *end)
     repeat_filler(canvas, gap, end - gap);
 }
 
-void finish_canvas(Canvas *canvas, char *end)
+bool is_worth_streaming(npy_intp output_bytes)
 {
-    claim(canvas, end, 0);
+    return X86 && output_bytes >= STREAM_OUTPUT_BYTES;
+}
+
+/* Must come before another thread reads what this one has streamed. */
+void finish_streaming(void)
+{
 #if X86
-    if (canvas->stream)
-        _mm_sfence();
+    _mm_sfence();
 #endif
 }

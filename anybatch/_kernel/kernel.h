@@ -33,6 +33,8 @@ PyObject *try_value_range(PyObject *const *args);
 PyObject *try_stack(PyObject *const *args);
 PyObject *try_concatenate(PyObject *const *args);
 PyObject *try_mark(PyObject *const *args);
+PyObject *try_carry_out(PyObject *const *args);
+PyObject *try_forget_threads(PyObject *const *args);
 
 /* Runs a statement while no other thread changes a list or a dict. Like the GIL, which does this
  * where there is one, the lock is let go when the statement waits or runs Python code. */
@@ -211,7 +213,8 @@ typedef struct {
 bool set_filler(Canvas *canvas, const char *item);
 void pad_gap(const Canvas *canvas, char *gap, const char *end);
 void stream_bytes(char *to, const char *from, npy_intp bytes);
-void finish_canvas(Canvas *canvas, char *end);
+bool is_worth_streaming(npy_intp output_bytes);
+void finish_streaming(void);
 
 /* Pads up to `to`, and counts the `bytes` from there as written. */
 static inline void claim(Canvas *canvas, char *to, npy_intp bytes)
@@ -235,3 +238,23 @@ typedef struct {
 } Box;
 
 void move_box(Canvas *canvas, Box *box);
+void pad_around(Canvas *canvas, const Box *box);
+
+/* backlog.c */
+
+typedef struct Backlog Backlog;
+
+Backlog *new_backlog(PyObject *out, const Canvas *canvas, npy_intp bytes, Py_ssize_t sources);
+void put_off(Backlog *backlog, const Box *box, PyObject *owner);
+PyObject *close_backlog(Backlog *backlog, char *end);
+void free_backlog(Backlog *backlog);
+bool carry_out_all(PyObject *capsules, Py_ssize_t threads);
+
+/* crew.c */
+
+/* Does parts of some work until none is left. `turn` guards the work, and is NULL for one thread. */
+typedef void (*Task)(void *work, PyThread_type_lock turn);
+
+bool reset_crew(void);
+void work_together(Task task, void *work, Py_ssize_t threads);
+void wait_for(PyThread_type_lock lock);

@@ -2,7 +2,8 @@
 #define IMPORTS_NUMPY
 #include "kernel.h"
 
-/* The kernel's globals are all set by the import and only read after it, bar a cache in view.c. */
+/* The kernel's globals are all set by the import and only read after it, bar a cache in view.c
+ * and the threads of crew.c. */
 static PyObject *twins;
 #if X86
 bool has_vectors;
@@ -23,28 +24,36 @@ static PyObject *hand_over(const char *name, PyObject *const *args, Py_ssize_t c
     return result;
 }
 
-#define PRIMITIVES(X)                                 \
-    X(types, 1, "values")                             \
-    X(gather, 2, "containers, keys")                  \
-    X(count_numbers, 1, "lists")                      \
-    X(read_numbers, 1, "lists")                       \
-    X(export, 1, "arrays")                            \
-    X(describe, 1, "arrays")                          \
-    X(value_range, 1, "arrays")                       \
-    X(stack, 5, "out, sources, shapes, starts, fill") \
-    X(concatenate, 3, "out, sources, axis")           \
-    X(mark, 3, "out, shapes, starts")
+enum { MAX_ARGUMENTS = 6 };
 
-#define FUNCTION(name, arity, parameters)                                                     \
+/* Each with the number of arguments that it needs, and that it takes. The rest default to None. */
+#define PRIMITIVES(X)                                                \
+    X(types, 1, 1, "values")                                         \
+    X(gather, 2, 2, "containers, keys")                              \
+    X(count_numbers, 1, 1, "lists")                                  \
+    X(read_numbers, 1, 1, "lists")                                   \
+    X(export, 1, 1, "arrays")                                        \
+    X(describe, 1, 1, "arrays")                                      \
+    X(value_range, 1, 1, "arrays")                                   \
+    X(stack, 5, 6, "out, sources, shapes, starts, fill, later=None") \
+    X(concatenate, 3, 4, "out, sources, axis, later=None")           \
+    X(mark, 3, 4, "out, shapes, starts, later=None")                 \
+    X(carry_out, 2, 2, "later, threads")                             \
+    X(forget_threads, 0, 0, "")
+
+#define FUNCTION(name, least, most, parameters)                                               \
     static PyObject *name(PyObject *Py_UNUSED(self), PyObject *const *args, Py_ssize_t count) \
     {                                                                                         \
-        PyObject *result = count == arity ? try_##name(args) : NULL;                          \
+        PyObject *all[MAX_ARGUMENTS] = {NULL};                                                \
+        for (Py_ssize_t k = 0; k < most; k++)                                                 \
+            all[k] = k < count ? args[k] : Py_None;                                           \
+        PyObject *result = least <= count && count <= most ? try_##name(all) : NULL;          \
         return result ? result : hand_over(#name, args, count);                               \
     }
 
-#define METHOD(name, arity, parameters)                       \
+#define METHOD(name, least, most, parameters)                 \
     {#name, (PyCFunction)(void (*)(void))name, METH_FASTCALL, \
-     #name "(" parameters ", /)\n--\n\nThe C twin of `python." #name "`."},
+     #name "(" parameters ")\n--\n\nThe C twin of `python." #name "`."},
 
 PRIMITIVES(FUNCTION)
 
@@ -64,7 +73,7 @@ PyMODINIT_FUNC PyInit_native(void)
 #if X86
     has_vectors = detect_avx2();
 #endif
-    if (PyType_Ready(&ExportedType) < 0 || !prepare_views())
+    if (PyType_Ready(&ExportedType) < 0 || !prepare_views() || !reset_crew())
         return NULL;
     twins = PyImport_ImportModule("anybatch._kernel.python");
     PyObject *module = twins ? PyModule_Create(&definition) : NULL;

@@ -224,6 +224,12 @@ static void move_lines(Canvas *canvas, Box *box)
     } while (advance(&at, axes, box->rank));
 }
 
+/* Pads as `move_box` would, and moves nothing. */
+void pad_around(Canvas *canvas, const Box *box)
+{
+    claim_box(canvas, box, (Axis){1, 0, canvas->itemsize});
+}
+
 /* Uses up the box. */
 void move_box(Canvas *canvas, Box *box)
 {

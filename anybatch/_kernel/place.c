@@ -1,23 +1,17 @@
 /* Placing sources in an output: `stack`, `concatenate` and `mark`. */
 #include "kernel.h"
 
-/* An output this large won't be in the cache when it is next read. */
-enum { STREAM_OUTPUT_BYTES = 8 << 20 };
+#define NO_PADDING NULL /* as a fill */
 
-typedef struct {
-    Box box;
-    PyObject *owner;
-} Pending;
-
-/* A large job collects its boxes, to move them all without the GIL. Others move each at once. */
+/* The boxes of one output are either moved at once, or put off in a backlog. */
 typedef struct {
     View out;
     char *end;
     Canvas canvas;
     PyArray_Descr *dtype; /* of the last source, which `cast` is for */
     Cast cast;
-    Pending *queue;
-    Py_ssize_t queued;
+    Backlog *backlog;
+    PyObject *later; /* the caller's list for backlogs, or None */
 } Job;
 
 /* `shapes` or `starts`. None is a table of zeros. */
@@ -54,44 +48,75 @@ static bool has_shape(const Table *shapes, npy_intp row, const npy_intp *shape, 
     return true;
 }
 
+static bool read_filler(Job *job, PyObject *fill)
+{
+    if (fill == Py_None || fill == NO_PADDING)
+        return set_filler(&job->canvas, NULL);
+    PyArrayObject *array = (PyArrayObject *)fill;
+    if (!PyArray_CheckExact(fill) || PyArray_NDIM(array) ||
+        !same_dtype(PyArray_DESCR(array), job->out.dtype))
+        return false;
+    const char *item = PyArray_BYTES(array);
+    return set_filler(&job->canvas, PyArray_ISBOOL(array) && *item ? "\1" : item);
+}
+
 /* Must be followed by `end_job` if it succeeds. There may be up to `sources` calls of `place`. */
-static bool begin_job(Job *job, PyObject *out, Py_ssize_t sources)
+static bool begin_job(Job *job, PyObject *out, Py_ssize_t sources, PyObject *fill, PyObject *later)
 {
     PyArrayObject *array = (PyArrayObject *)out;
     if (!PyArray_CheckExact(out) || !PyArray_IS_C_CONTIGUOUS(array) ||
         !PyArray_ISWRITEABLE(array) || !PyArray_NDIM(array) || !view_array(out, &job->out) ||
-        !choose_cast(job->out.dtype, job->out.dtype, &job->cast))
+        !choose_cast(job->out.dtype, job->out.dtype, &job->cast) ||
+        (later != Py_None && !PyList_CheckExact(later)))
         return false;
     npy_intp bytes = job->canvas.itemsize = PyArray_ITEMSIZE(array);
     for (int axis = job->out.rank; axis--; bytes *= job->out.shape[axis])
         job->out.strides[axis] = bytes; /* NumPy's may be anything on an axis of length 1 */
     job->end = job->out.data + bytes;
-    job->canvas.written = job->out.data;
-    job->canvas.stream = X86 && bytes >= STREAM_OUTPUT_BYTES;
-    set_filler(&job->canvas, NULL);
+    job->canvas.written = fill == NO_PADDING ? NULL : job->out.data;
+    job->canvas.stream = is_worth_streaming(bytes);
     job->dtype = (PyArray_Descr *)Py_NewRef(job->out.dtype);
     Py_INCREF(job->out.dtype);
-    /* With many small sources the queue would rival the output in size, and little would be won:
-     * viewing them, which needs the GIL, is then much of the work. */
-    bool large = bytes >= UNLOCK_BYTES && sources <= bytes / (16 * (npy_intp)sizeof(Pending));
-    job->queue = large ? PyMem_New(Pending, sources) : NULL;
-    job->queued = 0;
+    if (!read_filler(job, fill)) {
+        Py_DECREF(job->dtype);
+        Py_DECREF(job->out.dtype);
+        return false;
+    }
+    /* Even with no list to wait in, a large output is written without the GIL. */
+    bool waits = later != Py_None || bytes >= UNLOCK_BYTES;
+    job->backlog = waits ? new_backlog(out, &job->canvas, bytes, sources) : NULL;
+    job->later = later;
     return true;
+}
+
+/* Adds the job's backlog to the caller's list, or carries it out if there is none. */
+static bool hand_in(Job *job)
+{
+    PyObject *capsule = close_backlog(job->backlog, job->end);
+    if (!capsule)
+        return false;
+    bool fine;
+    if (job->later == Py_None) {
+        PyObject *capsules = PyTuple_Pack(1, capsule);
+        fine = capsules && carry_out_all(capsules, 1);
+        Py_XDECREF(capsules);
+    } else {
+        fine = PyList_Append(job->later, capsule) == 0;
+    }
+    Py_DECREF(capsule);
+    return fine;
 }
 
 static PyObject *end_job(Job *job, bool fine)
 {
-    if (fine) {
-        PyThreadState *thread = job->queue ? PyEval_SaveThread() : NULL;
-        for (Py_ssize_t i = 0; i < job->queued; i++)
-            move_box(&job->canvas, &job->queue[i].box);
-        finish_canvas(&job->canvas, job->end);
-        if (thread)
-            PyEval_RestoreThread(thread);
-    }
-    for (Py_ssize_t i = 0; i < job->queued; i++)
-        Py_DECREF(job->queue[i].owner);
-    PyMem_Free(job->queue);
+    if (job->backlog && fine)
+        fine = hand_in(job);
+    else if (job->backlog)
+        free_backlog(job->backlog);
+    else if (fine)
+        claim(&job->canvas, job->end, 0);
+    if (job->canvas.stream)
+        finish_streaming();
     Py_DECREF(job->dtype);
     Py_DECREF(job->out.dtype);
     return fine ? Py_NewRef(Py_None) : NULL;
@@ -106,7 +131,7 @@ static inline bool place(Job *job, PyObject *owner, const View *view, char *to,
         if (!choose_cast(job->dtype, job->out.dtype, &job->cast))
             return false;
     }
-    Box local, *box = job->queue ? &job->queue[job->queued].box : &local;
+    Box box;
     npy_intp skipped = 0;
     int rank = 0;
     for (int axis = 0, outer = job->out.rank - view->rank; axis < view->rank; axis++, outer++) {
@@ -119,29 +144,17 @@ static inline bool place(Job *job, PyObject *owner, const View *view, char *to,
         skipped += (first - start) * view->strides[axis];
         to += first * job->out.strides[outer];
         Axis kept = {last - first, view->strides[axis], job->out.strides[outer]};
-        rank = add_axis(box->axes, rank, kept);
+        rank = add_axis(box.axes, rank, kept);
     }
-    box->from = view->data + skipped;
-    box->to = to;
-    box->cast = job->cast;
-    box->rank = rank;
-    if (job->queue)
-        job->queue[job->queued++].owner = Py_NewRef(owner);
+    box.from = view->data + skipped;
+    box.to = to;
+    box.cast = job->cast;
+    box.rank = rank;
+    if (job->backlog)
+        put_off(job->backlog, &box, owner);
     else
-        move_box(&job->canvas, box);
+        move_box(&job->canvas, &box);
     return true;
-}
-
-static bool read_filler(Job *job, PyObject *fill)
-{
-    if (fill == Py_None)
-        return true;
-    PyArrayObject *array = (PyArrayObject *)fill;
-    if (!PyArray_CheckExact(fill) || PyArray_NDIM(array) ||
-        !same_dtype(PyArray_DESCR(array), job->out.dtype))
-        return false;
-    const char *item = PyArray_BYTES(array);
-    return set_filler(&job->canvas, PyArray_ISBOOL(array) && *item ? "\1" : item);
 }
 
 /* Whether a source is laid out just as a row of the output is, so that one copy moves it. */
@@ -160,7 +173,7 @@ static bool stack_list(Job *job, PyObject *list, npy_intp rows, Table shapes, Ta
 {
     /* For a small source, working out a box would take longer than the copy. */
     const npy_intp row_bytes = job->out.strides[0];
-    const bool small = in_corner && !job->queue && 0 < row_bytes && row_bytes < STREAM_BYTES;
+    const bool small = in_corner && !job->backlog && 0 < row_bytes && row_bytes < STREAM_BYTES;
     bool fine = true;
     for (npy_intp row = 0; fine && row < rows; row++) {
         char *to = job->out.data + row * row_bytes;
@@ -219,11 +232,11 @@ PyObject *try_stack(PyObject *const *args)
         return NULL;
     npy_intp rows = PyObject_Length(sources);
     Job job;
-    if (args[2] == Py_None || !begin_job(&job, args[0], whole ? 1 : rows))
+    if (args[2] == Py_None || !begin_job(&job, args[0], whole ? 1 : rows, args[4], args[5]))
         return NULL;
     Table shapes, starts;
     int rank = job.out.rank - 1;
-    return end_job(&job, rows <= job.out.shape[0] && read_filler(&job, args[4]) &&
+    return end_job(&job, rows <= job.out.shape[0] &&
                              read_table(args[2], rows, rank, &shapes) &&
                              read_table(args[3], rows, rank, &starts) &&
                              (listed ? stack_list(&job, sources, rows, shapes, starts, in_corner)
@@ -235,7 +248,6 @@ static bool join(Job *job, PyObject *sources, Py_ssize_t count, int axis)
     const View *out = &job->out;
     Table starts;
     read_table(Py_None, 0, 0, &starts);
-    job->canvas.written = NULL;
     npy_intp offset = 0;
     bool fine = true;
     for (Py_ssize_t i = 0; fine && i < count; i++) {
@@ -261,7 +273,7 @@ PyObject *try_concatenate(PyObject *const *args)
         return NULL;
     Py_ssize_t count = count_arrays(sources), axis = PyLong_AsSsize_t(args[2]);
     Job job;
-    if (count <= 0 || PyErr_Occurred() || !begin_job(&job, args[0], count))
+    if (count <= 0 || PyErr_Occurred() || !begin_job(&job, args[0], count, NO_PADDING, args[3]))
         return NULL;
     if (axis < 0)
         axis += job.out.rank;
@@ -276,7 +288,7 @@ PyObject *try_mark(PyObject *const *args)
         return NULL;
     npy_intp rows = PyObject_Length(args[1]);
     Job job;
-    if (!begin_job(&job, args[0], rows))
+    if (!begin_job(&job, args[0], rows, Py_None, args[3]))
         return NULL;
     job.cast = (Cast){OTHER, OTHER, false, 1};
     View view = {.data = &truth, .dtype = job.dtype, .rank = job.out.rank - 1};

@@ -3,6 +3,9 @@
 An *array* here is a NumPy array, or an object that exports host memory through DLPack. The
 caller vouches that this memory holds just its values: a tensor that requires grad, is lazily
 negated, or has no storage may be refused or may be read as it lies.
+
+A primitive that is given a list `later` may put its work off, by adding to that list. Its output is
+then complete only after `carry_out`. These twins put nothing off, and so use one thread.
 """
 
 import math
@@ -16,6 +19,7 @@ from numpy.typing import NDArray
 
 Shape = tuple[int, ...]
 Sizes = NDArray[np.int64]
+Later = list[object]
 
 MAX_RANK = 63  # NumPy's limit, less the batch axis
 _AT_ONCE = 256  # np.concatenate keeps several pointers per array, which add up for small ones
@@ -114,6 +118,7 @@ def stack(
     shapes: Sizes,
     starts: Sizes | None,
     fill: NDArray[Any] | None,
+    later: Later | None = None,
     /,
 ) -> None:
     """Cast `sources[i]`, of shape `shapes[i]`, into `out[i]` with its corner at `starts[i]`.
@@ -143,7 +148,9 @@ def stack(
     _normalize(out)
 
 
-def concatenate(out: NDArray[Any], sources: Sequence[Any], axis: int, /) -> None:
+def concatenate(
+    out: NDArray[Any], sources: Sequence[Any], axis: int, later: Later | None = None, /
+) -> None:
     """Cast the sources into `out`, end to end along `axis`. Casts are not checked."""
     views = [s if type(s) is np.ndarray else _view(s) for s in sources]
     if sum([view.size for view in views]) != out.size:  # NumPy's own sum can overflow, and crash
@@ -153,11 +160,23 @@ def concatenate(out: NDArray[Any], sources: Sequence[Any], axis: int, /) -> None
     _normalize(out)
 
 
-def mark(out: NDArray[np.bool_], shapes: Sizes, starts: Sizes | None, /) -> None:
+def mark(
+    out: NDArray[np.bool_], shapes: Sizes, starts: Sizes | None, later: Later | None = None, /
+) -> None:
     """Make `out` true just where `stack` would put sources of these shapes."""
     out[...] = False
     for row, (to, _) in enumerate(_overlaps(shapes, starts, out.shape[1:])):
         out[(row, *to)] = True
+
+
+def carry_out(later: Later, threads: int, /) -> None:
+    """Do all the work that was put off, on at most so many threads, and empty its list."""
+    if later:  # only C can, and it comes here only for lack of memory
+        raise MemoryError("no memory is left to fill the batch")
+
+
+def forget_threads() -> None:
+    """Start new threads from now on, as a forked child must."""
 
 
 def overlap(

@@ -1,4 +1,4 @@
-"""How large a batch may be by default."""
+"""The memory and the processors that this process may use."""
 
 import math
 import os
@@ -23,8 +23,20 @@ def cgroup_limit(process: Path) -> float:
     Args:
         process: The process's folder in /proc.
     """
-    limits = [limit for folder in _cgroups(process) for limit in _limits(folder)]
+    limits = [limit for folder in _cgroups(process, "memory") for limit in _limits(folder)]
     return min(limits, default=math.inf)
+
+
+def usable_cpus() -> int:
+    """Return the CPUs that this process may run on, or as many as its container has time for."""
+    # Only Linux confines a process to some of them.
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(1, int(min(allowed or 1, cgroup_cpus(_THIS_PROCESS))))
+
+
+def cgroup_cpus(process: Path) -> float:
+    """Return the lowest CPU quota on a process's cgroup and those around it, or infinity."""
+    return min(map(_quota, _cgroups(process, "cpu")), default=math.inf)
 
 
 def _physical_memory() -> float:
@@ -34,13 +46,13 @@ def _physical_memory() -> float:
         return math.inf
 
 
-def _cgroups(process: Path) -> Iterator[Path]:
+def _cgroups(process: Path, controller: str) -> Iterator[Path]:
     """Yield the folders of a process's cgroups, and of those around them that are mounted."""
     own = {}  # by the type of the file system
     for controllers, path in re.findall(r"^\d+:([^:]*):(.*)$", _text(process / "cgroup"), re.M):
         if not controllers:
             own["cgroup2"] = PurePosixPath(path)
-        elif "memory" in controllers.split(","):
+        elif controller in controllers.split(","):
             own["cgroup"] = PurePosixPath(path)
     mounts = re.findall(r"^\S+ \S+ \S+ (\S+) (\S+) .* - (\S+) ", _text(process / "mountinfo"), re.M)
     for root, mount_point, kind in mounts:
@@ -56,6 +68,15 @@ def _limits(folder: Path) -> list[int]:
     # Version 1 also tells of the cgroups that a container can't see.
     texts += re.findall(r"^hierarchical_memory_limit (\d+)", _text(folder / "memory.stat"), re.M)
     return [int(text) for text in texts if text.isdigit()]
+
+
+def _quota(folder: Path) -> float:
+    """Return the CPUs that a cgroup's files allow, in version 2 or 1. "max" and -1 are no limit."""
+    files = ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+    match " ".join(_text(folder / name) for name in files).split():
+        case [quota, period] if quota.isdigit():
+            return int(quota) / int(period)
+    return math.inf
 
 
 def _text(file: Path) -> str:

@@ -45,6 +45,7 @@ class Options:
     max_bytes: int | None = None
     return_layout: bool = False
     example: Any = None
+    threads: int | None = None
 
     def __post_init__(self) -> None:
         for flag in ("pad", "skip_none", "return_layout"):
@@ -57,6 +58,8 @@ class Options:
             self.rows = whole_numbers("rows", self.rows, least=1)
         if self.max_bytes is not None:
             self.max_bytes = whole_number("max_bytes", self.max_bytes, least=0)
+        if self.threads is not None:
+            self.threads = whole_number("threads", self.threads, least=1)
         if isinstance(self.missing, Mapping):
             self.missing = dict(self.missing)
         if self.example is not None:  # it may be a cached sample, and be edited later

@@ -26,3 +26,4 @@ class Options(TypedDict, total=False):
     max_bytes: int | None
     return_layout: bool
     example: Any
+    threads: int | None

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from anybatch._dtypes.names import BOOL, DType
 from anybatch._kernel import kernel
-from anybatch._kernel.python import Shape, Sizes
+from anybatch._kernel.python import Later, Shape, Sizes
 
 Index = tuple[Any, ...]
 Outline = Shape | list["Outline"]  # an array's shape, or the outlines of a list's items
@@ -202,7 +202,7 @@ class Placement(NamedTuple):
             return (self.shape[self.concat],)
         return (self.row_count, *[self.shape[axis + 1] for axis in sorted(self.axes)])
 
-    def mask(self, allocate: Allocate = np.empty) -> NDArray[np.bool_]:
+    def mask(self, allocate: Allocate = np.empty, later: Later | None = None) -> NDArray[np.bool_]:
         if self.concat is not None:
             return np.arange(self.shape[self.concat]) < self.shapes[:, self.concat].sum()
         axes = sorted(self.axes)
@@ -216,7 +216,7 @@ class Placement(NamedTuple):
                 mask[homes[region.place]][region.destination] = True
         else:
             starts = None if self.side == "right" else self.starts().take(axes, axis=1)
-            kernel.mark(mask, self.sizes().take(axes, axis=1), starts)
+            kernel.mark(mask, self.sizes().take(axes, axis=1), starts, later)
         return mask
 
     def lengths(self) -> Sizes:

@@ -178,7 +178,8 @@ def test_twins_agree_on_wrong_arguments(native, name):
     arity = len(calls()[name])
     for case in np.ndindex(arity, len(wrong_arguments())):
         assert outcome(run, native, *case) == outcome(run, python, *case), case
-    for count in (arity - 1, arity + 1):
+    optional = name in ("stack", "concatenate", "mark")  # the list `later`
+    for count in (arity - 1, arity + optional + 1):
         with pytest.raises(TypeError):
             getattr(native, name)(*[None] * count)
 
