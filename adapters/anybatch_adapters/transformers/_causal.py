@@ -1,5 +1,6 @@
 """What a causal language model must not learn from: padding, and the text before."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from anybatch import ShapeError
@@ -59,6 +60,14 @@ def has_token_labels(sample: Sample) -> bool:
     """Tell whether a sample's labels are one number for each token."""
     labels = sample["labels"]
     return length(labels) == len(sample["input_ids"]) and not has_axes(labels, 2)
+
+
+def has_label_at(sample: Sample, places: Iterable[int], ignored: Any) -> bool:
+    """Tell whether the token at any of these places has a label."""
+    if not has_token_labels(sample):
+        return False
+    labels = listed(sample["labels"])
+    return any(labels[place] != ignored for place in places)
 
 
 def require_token_labels(sample: Sample, position: int) -> None:

@@ -10,9 +10,10 @@ import numpy as np
 
 from anybatch import Batcher, BatchError, Drop, ShapeError, Stack, StructureError
 from anybatch.extend import Preset, given
-from anybatch_adapters.transformers._fields import IGNORED
+from anybatch_adapters.transformers._fields import IGNORED, is_text
 from anybatch_adapters.transformers._media import is_media
 from anybatch_adapters.transformers._speech import sound_key
+from anybatch_adapters.transformers._unmarked import Signs, signs_of_packing
 from anybatch_adapters.transformers._values import Sample, Samples, fault, has_axes, length
 
 _LABEL_ALIASES = ("label", "label_ids")
@@ -92,6 +93,16 @@ class Collator(Preset):
                 if alias in sample:
                     self._rename(sample, alias, position)
         return inputs
+
+    def unmarked_rows(self, texts: Samples, keys: list[str]) -> Signs | None:
+        """Return the signs that samples are packed rows although they have no `position_ids`."""
+        if "position_ids" in keys:
+            return None
+        # A rule that names a field, other than to drop it, says that the field is the user's own.
+        rules = self.options["rules"]
+        others = [key for key in keys if not is_text(key, keys)]
+        unclaimed = [key for key in others if isinstance(rules.get(key), Drop | None)]
+        return signs_of_packing(texts, unclaimed) if unclaimed else None
 
     def _check_input(self, sample: Sample, position: int) -> None:
         tokens = sample.get("input_ids")

@@ -46,6 +46,10 @@ class FlatteningCollator(Collator):
         inputs = self.model_inputs(samples)
         keys = _fields.keys_of(inputs.values())
         _refuse_what_needs_a_row(keys)
+        if signs := self.unmarked_rows(inputs, keys):
+            if signs.are_sure:
+                raise signs.refusal("Concat()")
+            signs.warn("Concat()")
         joined = [key for key in keys if self._is_joined(key, inputs.values())]
         if self._has_labels and ("labels" in keys or self._needs_labels_field):
             joined = list({*joined, "labels"})
@@ -191,7 +195,10 @@ def _spans(
         spans = [slice(start, stop) for start, stop in pairwise(edges) if segments[start]]
         return spans or [slice(0, 0)]
 
-    _packed.warn_if_packed(sample)
+    if _packed.shows_texts(sample):
+        problem = "shows several texts, which would be taken for one"
+        advice = f"{_packed.KEEP_POSITIONS} If the field is not from pack, remove or rename it."
+        raise fault(BatchError, "segment_ids", position, problem, advice)
     places = np.flatnonzero(real) if real else np.arange(len(sample["input_ids"]))
     span = slice(places[0], places[-1] + 1) if len(places) else slice(0, 0)
     if span.stop - span.start != len(places):

@@ -14,6 +14,8 @@ from anybatch_adapters.transformers._values import Sample, fault, has_axes, leng
 # For each token of a sample, the number of its text, counted from 1. Padding has 0.
 Segments = NDArray[np.int64]
 
+KEEP_POSITIONS = "Leave positions= out of the call to pack, so that its rows have 'position_ids'."
+
 
 def segments_of(
     sample: Sample, real: list[Any] | None, pad: PadToken, position: int
@@ -28,12 +30,11 @@ def segments_of(
         pad: The tokenizer's pad token.
         position: The sample's, for errors.
     """
-    positions = _per_token(sample, "position_ids")
+    positions = per_token(sample, "position_ids")
     if positions is None or has_axes(sample.get("attention_mask"), 2):
         return None
     starts = positions == 0
-    counts_up = starts[1:] | (np.diff(positions) == 1)
-    if not (starts[0] and counts_up.all() and starts[1:].any()):
+    if not (counts_tokens(positions) and starts[1:].any()):
         return None
 
     is_real = np.ones(len(positions), bool) if real is None else np.array(real, bool)
@@ -44,7 +45,7 @@ def segments_of(
 
     # Each cell of the padding that `pack` adds looks like a text of one token.
     tokens = np.array(listed(sample["input_ids"]))
-    if (own := _per_token(sample, "segment_ids")) is not None and own[0] == 1:
+    if (own := per_token(sample, "segment_ids")) is not None and own[0] == 1:
         is_filler = starts & (own == 0)
     else:
         is_filler = starts & np.isin(tokens, [0, pad.id or 0])
@@ -70,19 +71,32 @@ def _padding_between(position: int) -> BatchError:
     return fault(BatchError, "position_ids", position, problem, "Pack texts without padding.")
 
 
+def counts_tokens(values: NDArray[Any]) -> bool:
+    """Tell whether values are like the positions of `pack`: from 0, each next one more or 0."""
+    return bool(values[0] == 0 and ((values[1:] == 0) | (np.diff(values) == 1)).all())
+
+
+def numbers_texts(values: NDArray[Any]) -> bool:
+    """Tell whether values are like the segments of `pack`: from 1 up, with 0 only at the end."""
+    return bool(values[0] == 1 and np.isin(np.diff(np.trim_zeros(values, "b")), (0, 1)).all())
+
+
+def shows_texts(sample: Sample) -> bool:
+    """Tell whether a sample's `segment_ids` say that `pack` put several texts in it."""
+    own = per_token(sample, "segment_ids")
+    return own is not None and own.max() > 1 and numbers_texts(own)
+
+
 def warn_if_packed(sample: Sample) -> None:
     """Warn about a sample that is batched as one text, although `pack` put several in it."""
-    own = _per_token(sample, "segment_ids")
-    if own is not None and own[0] == 1 and own.max() > 1:
-        steps = np.diff(np.trim_zeros(own, "b"))
-        if np.isin(steps, (0, 1)).all():
-            warnings.warn(
-                "anybatch: 'segment_ids' shows several texts in one row, and they will attend to "
-                "each other. To keep them apart, give causal=True and keep the 'position_ids' of "
-                'pack. If you make the mask yourself, give rules={"attention_mask": Drop()}.',
-                RuntimeWarning,
-                stacklevel=2,
-            )
+    if shows_texts(sample):
+        warnings.warn(
+            "anybatch: 'segment_ids' shows several texts in one row, and they will attend to "
+            "each other. To keep them apart, give causal=True and keep the 'position_ids' of "
+            'pack. If you make the mask yourself, give rules={"attention_mask": Drop()}.',
+            RuntimeWarning,
+            stacklevel=2,
+        )
 
 
 def additive_mask(segments: Segments, row: Row) -> NDArray[np.float32]:
@@ -95,10 +109,13 @@ def additive_mask(segments: Segments, row: Row) -> NDArray[np.float32]:
     return np.where(visible, np.float32(0), np.float32(-np.inf))[None]
 
 
-def _per_token(sample: Sample, key: str) -> NDArray[Any] | None:
+def per_token(sample: Sample, key: str) -> NDArray[Any] | None:
     """Return a field as NumPy, if it is an integer for each token and there are any."""
     values, count = sample.get(key), len(sample["input_ids"])
     if not count or length(values) != count or has_axes(values, 2):
         return None
-    array = np.array(listed(values))
+    try:
+        array = np.array(listed(values))
+    except (TypeError, ValueError):  # a field of the user's may hold anything
+        return None
     return array if array.dtype.kind == "i" else None

@@ -57,6 +57,8 @@ class PaddingCollator(Collator):
         samples = texts.values()
         keys = _fields.keys_of(samples)
         is_packed = self.causal and self._complete_causal(texts)
+        if self.causal:
+            self._check_unmarked(texts, keys)
         if "segment_ids" in keys and not is_packed and self.rule_at("attention_mask") != Drop():
             for sample in samples:
                 _packed.warn_if_packed(sample)
@@ -71,6 +73,18 @@ class PaddingCollator(Collator):
         if all(has_axes(sample["input_ids"], 2) for sample in samples):
             self._even_out_choices(samples)
         _media.complete_media(samples, self._joined_keys(keys))
+
+    def _check_unmarked(self, texts: Samples, keys: list[str]) -> None:
+        """Fail or warn if rows look packed. A user who makes the mask also sees to the labels."""
+        signs = self.unmarked_rows(texts, keys)
+        if signs is None:
+            return
+        if signs.are_sure and self.rule_at("labels") != Drop():
+            for position, starts in signs.starts.items():
+                if _causal.has_label_at(texts[position], starts, self.ignored):
+                    raise signs.refusal("Pad()")
+        if self.rule_at("attention_mask") != Drop():
+            signs.warn("Pad()")
 
     def _even_out_choices(self, samples: Collection[Sample]) -> None:
         """Pad each choice to the row's size. `Pad` would, but only along with their number."""
