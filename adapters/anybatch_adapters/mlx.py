@@ -1,5 +1,7 @@
 """Batches as MLX arrays."""
 
+import io
+import multiprocessing
 from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.reduction import ForkingPickler
@@ -28,10 +30,12 @@ class MlxAdapter(Adapter):
         return issubclass(cls, mx.array)
 
     def on_host(self, array: Any) -> bool:
+        _refuse_what_would_hang(array)
         # Nothing shows whether mx.grad is tracing an array, and only MLX's operations keep a trace.
         return False
 
     def to_host(self, array: Any) -> NDArray[Any]:
+        _refuse_what_would_hang(array)
         try:
             mx.eval(array)
         except ValueError as error:
@@ -58,6 +62,28 @@ class MlxAdapter(Adapter):
         with suppress(ValueError):  # under mx.compile and mx.vmap there are no values yet
             mx.eval(array)
         return array
+
+
+def _refuse_what_would_hang(array: mx.array) -> None:
+    """Fail on a lazy array in a forked worker, which lacks the threads that would compute it."""
+    if _in_forked_worker() and _is_lazy(array):
+        # After a BatchError, an array that is kept per sample would still be pickled.
+        raise RuntimeError(
+            "an MLX array is lazy, and a forked worker can't compute it. Call mx.eval on it before "
+            'the workers start, use NumPy in the dataset, or start them with "spawn"'
+        )
+
+
+def _in_forked_worker() -> bool:
+    is_worker = multiprocessing.current_process().daemon
+    return is_worker and multiprocessing.get_start_method(allow_none=True) == "fork"
+
+
+def _is_lazy(array: mx.array) -> bool:
+    """Tell whether an array is still to be computed. MLX shows that only by drawing its graph."""
+    graph = io.StringIO()
+    mx.export_to_dot(graph, array)
+    return "->" in graph.getvalue()
 
 
 def _send(array: mx.array) -> tuple[Any, ...]:
