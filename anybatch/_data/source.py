@@ -121,4 +121,4 @@ def _load(holder: Any, state: Any) -> None:
 
 
 def _roles(roles: Iterable[str]) -> str:
-    return " and ".join(f"the {role}" for role in sorted(roles)) or "nothing"
+    return " and ".join(f"the {role}" for role in sorted(roles, key=str)) or "nothing"

@@ -4,6 +4,7 @@ Its state holds no sample. It has a bookmark in the source from before the oldes
 waits, and the numbers of those that wait. Loading it reads them again.
 """
 
+import string
 from collections.abc import Generator, Iterable, Mapping
 from itertools import islice
 from typing import Any
@@ -17,7 +18,7 @@ from anybatch._data.packing.segments import Fields, Segmenter
 from anybatch._data.packing.starts import Start, Starts
 from anybatch._data.packing.window import Window
 from anybatch._data.source import Source
-from anybatch._data.state import after_failed_load, check_state, header
+from anybatch._data.state import after_failed_load, check_state, header, malformed
 
 _STATE_KEYS = ("options", "start", "next_segment", "checksum", "waiting")
 
@@ -57,7 +58,8 @@ class ResumableRows(Generator[Fields, None, None]):
         options = self._options.as_json()
         if state["options"] != options:
             raise errors.other_options(state["options"], options)
-        start = Start(**state["start"])
+        start = Start(*(state["start"][name] for name in Start._fields))
+        waiting = _from_bitmap(state["waiting"], start.segment, state["next_segment"])
         if not self._source.has_state():
             # The way out where the source's own state loses samples. The checksum guards it.
             start = start._replace(bookmark={"position": start.bookmark["position"], "states": {}})
@@ -65,7 +67,7 @@ class ResumableRows(Generator[Fields, None, None]):
         try:
             self._source.go_to(start.bookmark)
             self._read_from(start)
-            self._refill(state)
+            self._refill(state, waiting)
         except BaseException:
             self._rows = after_failed_load("pack")
             raise
@@ -79,11 +81,10 @@ class ResumableRows(Generator[Fields, None, None]):
         self._segments = segmenter.segments(samples, start.bookmark["position"], start.segment)
         self._rows = packed_rows(self._segments, self._window, self._options)
 
-    def _refill(self, state: Mapping[str, Any]) -> None:
+    def _refill(self, state: Mapping[str, Any], waiting: set[int]) -> None:
         """Read up to where a state was saved, and keep the segments that waited then."""
         window = self._window
         first, end = window.next_number, state["next_segment"]
-        waiting = _from_bitmap(state["waiting"], first)
         for segment in islice(self._segments, end - first):
             if segment.number in waiting:
                 window.add(segment)
@@ -100,6 +101,9 @@ def _as_bitmap(numbers: Iterable[int], first: int, end: int) -> str:
     return np.packbits(bits).tobytes().hex()
 
 
-def _from_bitmap(bitmap: str, first: int) -> set[int]:
+def _from_bitmap(bitmap: str, first: int, end: int) -> set[int]:
+    digits = 2 * ((end - first + 7) // 8)
+    if end < first or len(bitmap) != digits or not set(bitmap) <= set(string.hexdigits):
+        raise malformed("pack", f"state['waiting'] doesn't fit the segments from {first} to {end}")
     bits = np.unpackbits(np.frombuffer(bytes.fromhex(bitmap), np.uint8))
     return set((first + np.flatnonzero(bits)).tolist())
