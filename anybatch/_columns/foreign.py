@@ -36,7 +36,7 @@ def read_foreign(value: Any) -> tuple[NDArray[Any] | Rows, Labels]:
     if columns is None:
         array = _read_array(taken_in)
     else:
-        array = _side_by_side(list(map(to_numpy, columns.values())), len(taken_in))
+        array = _side_by_side([to_numpy(one) for one in columns.values()], len(taken_in))
     if is_polars_text(value):
         array = np.asanyarray(array).astype(str, copy=False)  # one dtype, with nulls or without
     return _masked_if_needed(array), Labels(axes, tuple(columns or ()), unit)

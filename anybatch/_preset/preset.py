@@ -16,6 +16,7 @@ from anybatch._preset.field import Field
 from anybatch._preset.wrapping import Wrapper
 from anybatch._trees.kinds import LIST, TUPLE, kind_of, kind_of_sequence
 from anybatch._trees.paths import TooDeep
+from anybatch._trees.stopping import stopped
 from anybatch._trees.walk import is_container, map_tree
 
 _WORKING_STATE = ("_sites", "_examples", "_batchers")
@@ -48,8 +49,11 @@ class Preset:
 
     def __call__(self, samples: Iterable[Any]) -> Any:
         """Turn samples into one batch."""
-        unwrapped = self.unwrap(as_list(samples))
-        defaults = self.default_rules(unwrapped + self._examples)
+        try:
+            unwrapped = self.unwrap(as_list(samples))
+            defaults = self.default_rules(unwrapped + self._examples)
+        except StopIteration as error:
+            raise stopped("reading the samples") from error
         batcher = self._batcher_for(defaults)
         wraps = type(self).wrap is not Preset.wrap
         wrapping = partial(Wrapper, self.wrap, self.rule_at, defaults) if wraps else None

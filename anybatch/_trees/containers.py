@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 from anybatch._errors import BatchError
 from anybatch._trees.pytrees import Pytree, registry_of
+from anybatch._trees.stopping import stopped
 from anybatch._trees.tensorclasses import Tensorclass, is_tensorclass
 
 T = TypeVar("T")
@@ -110,7 +111,10 @@ def container_of(value: Any) -> Container:
     """Return what it takes to build a container like this one, or the plain one that serves."""
     cls: type = type(value)
     if handler := handler_of(cls):
-        return cls, handler.context(value)
+        try:
+            return cls, handler.context(value)
+        except StopIteration as error:
+            raise stopped(f"taking a {cls.__name__} apart") from error
     if cls is OrderedDict or is_record(cls):
         return cls, None
     if cls is defaultdict:
@@ -132,9 +136,16 @@ def with_batch_axes(container: Container, count: int) -> Container:
 
 def split(value: Any) -> dict[Any, Any]:
     """Return a container's children by key, name or position."""
-    cls: Any = type(value)
-    if cls is dict:
+    if type(value) is dict:
         return value
+    try:
+        return _split(value)
+    except StopIteration as error:
+        raise stopped(f"taking a {type(value).__name__} apart") from error
+
+
+def _split(value: Any) -> dict[Any, Any]:
+    cls: Any = type(value)
     if handler := handler_of(cls):
         return handler.split(value)
     if cls is OrderedDict or cls is defaultdict:
@@ -154,6 +165,13 @@ def rebuild(container: Container, children: dict[Any, Any]) -> Any:
         return children
     if cls is tuple or cls is list:
         return cls(children.values())
+    try:
+        return _rebuild(cls, context, children)
+    except StopIteration as error:
+        raise stopped(f"building a {cls.__name__}") from error
+
+
+def _rebuild(cls: Any, context: Any, children: dict[Any, Any]) -> Any:
     if handler := handler_of(cls):
         return handler.rebuild(context, children)
     if cls is OrderedDict:

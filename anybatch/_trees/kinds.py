@@ -13,6 +13,7 @@ from anybatch._frameworks.lookup import owner_of
 from anybatch._kernel import kernel
 from anybatch._trees.containers import is_record, on_register
 from anybatch._trees.paths import MAX_DEPTH, TooDeep
+from anybatch._trees.stopping import stopped
 
 GAP = "absent"
 NONE = "None"
@@ -87,13 +88,20 @@ def kind_of(value: Any) -> str:
     kind = kind_of_type(cls)
     if kind is not UNKNOWN:
         return kind
+    try:
+        return ARRAY if _is_array(value) else KEPT
+    except StopIteration as error:
+        raise stopped(f"looking at a {cls.__name__}") from error
+
+
+def _is_array(value: Any) -> bool:
     if "__array_interface__" in getattr(value, "__dict__", ()) or owner_of(value):
-        return ARRAY
+        return True
     try:
         memoryview(value).release()
     except (TypeError, ValueError):
-        return KEPT
-    return ARRAY
+        return False
+    return True
 
 
 @lru_cache(maxsize=4096)

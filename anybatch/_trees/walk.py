@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 from anybatch._trees.containers import container_of, handler_of, rebuild, split
 from anybatch._trees.kinds import CONTAINERS, RECORD, Rows, kind_of
 from anybatch._trees.paths import MAX_CONTAINERS, MAX_DEPTH, OverLimit, TooDeep, child_path
+from anybatch._trees.stopping import stopped
 
 T = TypeVar("T")
 
@@ -31,7 +32,10 @@ def fold(
         path: Where the tree lies in a larger one.
         depth: How deep it lies there.
     """
-    return _Fold(is_leaf, on_leaf, on_container).visit(value, path, depth)
+    try:
+        return _Fold(is_leaf, on_leaf, on_container).visit(value, path, depth)
+    except StopIteration as error:
+        raise stopped(f"going through a {type(value).__name__}") from error
 
 
 @dataclass(slots=True)

@@ -1,0 +1,141 @@
+"""A `StopIteration` from the user's code never cuts a batch short or passes for an epoch's end."""
+
+import dataclasses
+from collections.abc import Mapping
+from itertools import count
+
+import numpy as np
+import pytest
+
+import anybatch as ab
+from anybatch.extend import Preset
+from tests.support import assert_same
+
+
+class Fuse:
+    """Raises `StopIteration` at one of the times that the user's code runs."""
+
+    calls_left = -1
+
+    @classmethod
+    def burn(cls, result=None):
+        cls.calls_left -= 1
+        if not cls.calls_left:
+            raise StopIteration
+        return result
+
+
+class Lazy(Mapping):
+    def __init__(self, **items):
+        self._items = items
+
+    def __getitem__(self, key):
+        return Fuse.burn(self._items[key])
+
+    def __iter__(self):
+        return iter(self._items)
+
+    def __len__(self):
+        return len(self._items)
+
+
+@dataclasses.dataclass
+class Record:
+    x: int
+
+    def __getattribute__(self, name):
+        found = super().__getattribute__(name)
+        return Fuse.burn(found) if name == "x" else found
+
+
+class Registered:
+    def __init__(self, x):
+        self.x = x
+
+
+ab.register(
+    Registered,
+    lambda one: Fuse.burn({"x": one.x}),
+    lambda children: Fuse.burn(Registered(**children)),
+)
+
+
+class Foreign:
+    def __init__(self, number):
+        self._number = number
+
+    def __array__(self, dtype=None, copy=None):
+        return Fuse.burn(np.array([self._number]))
+
+
+class Hooks(Preset):
+    def unwrap(self, samples):
+        return Fuse.burn(samples)
+
+    def default_rules(self, samples):
+        return Fuse.burn({})
+
+
+VALUES = {
+    "mapping": lambda n: Lazy(x=n),
+    "dataclass": Record,
+    "registered": Registered,
+    "__array__": Foreign,
+    "list of arrays": lambda n: [Foreign(n), Foreign(n)],
+}
+CALLS = {
+    "batch": ab.batch,
+    "layout": lambda samples: ab.unbatch(*ab.batch(samples, return_layout=True)),
+    "example": lambda samples: ab.batch(samples, example=samples[0]),
+    "kept": lambda samples: ab.batch(samples, rules={"v": ab.Keep(convert=True)}),
+    "columns": lambda samples: ab.Batcher().columns(Lazy(v=[one["v"] for one in samples])),
+    "preset": Hooks(),
+    "prefetch": lambda samples: list(ab.prefetch([ab.batch(samples)] * 2, "numpy")),
+}
+
+
+def plain(made):
+    """Return a batch as plain containers and arrays."""
+    if isinstance(made, Record | Registered):
+        return plain(vars(made))
+    if isinstance(made, Mapping):
+        return {key: plain(value) for key, value in made.items()}
+    if isinstance(made, list | tuple):
+        return [plain(item) for item in made]
+    return np.asarray(made) if isinstance(made, Foreign) else made
+
+
+def check_each_stop(call, error=ab.BatchError):
+    """Stop the user's code at each of its calls in turn. A stop that is got over loses nothing."""
+    expected = plain(call())
+    for when in count(1):
+        Fuse.calls_left = when
+        try:
+            made = call()
+        except error:
+            continue
+        finally:
+            unused, Fuse.calls_left = Fuse.calls_left, -1
+        assert_same(plain(made), expected)
+        if unused > 0:
+            assert when > 1
+            return
+
+
+@pytest.mark.parametrize("call", CALLS)
+@pytest.mark.parametrize("value", VALUES)
+def test_every_call(value, call):
+    samples = [{"v": VALUES[value](n)} for n in range(3)]
+    check_each_stop(lambda: CALLS[call](samples))
+
+
+def test_pack():
+    samples = [Lazy(x=Foreign(n)) for n in range(3)]
+    check_each_stop(lambda: list(ab.pack(samples, 2)), (ab.BatchError, RuntimeError))
+
+
+def test_the_error_names_the_class_and_has_the_traceback():
+    Fuse.calls_left = 2
+    with pytest.raises(ab.BatchError, match="raised while taking a Registered apart") as caught:
+        ab.batch([Registered(1), Registered(2)])
+    assert type(caught.value.__cause__) is StopIteration
