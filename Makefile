@@ -40,7 +40,7 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# ARGS picks workloads, as in ARGS="tokens job". ARGS=more measures what the manual leaves out.
+# ARGS picks workloads, as in ARGS="tokens records". ARGS=more measures what the manual leaves out.
 bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks $(ARGS)
 

@@ -1,7 +1,7 @@
 """Measures anybatch against its peers.
 
 python -m benchmarks                  the table and chart of docs/speed.md, then the targets
-python -m benchmarks NAME ...         only those workloads; "job" is the epoch of training
+python -m benchmarks NAME ...         only those rows
 python -m benchmarks more [PART ...]  what the manual leaves out
 python -m benchmarks gpu              the workloads that need a GPU
 """
@@ -19,7 +19,7 @@ from benchmarks.workloads import BY_NAME
 
 CHART = Path(__file__).parent.parent / "docs" / "speed.svg"
 WORKLOADS = BY_NAME | {workload.name: workload for workload in NEARBY + OTHER_PEERS}
-JOB = "job"
+ROWS = [*WORKLOADS, *job.MODELS]
 
 
 def main(arguments: list[str]) -> None:
@@ -27,30 +27,29 @@ def main(arguments: list[str]) -> None:
         case []:
             from benchmarks import chart
 
-            chart.draw(_run([*BY_NAME, JOB]), CHART)
+            chart.draw(_run([*BY_NAME, *job.MODELS]), CHART)
         case ["gpu"]:
             gpu.main()
         case ["more", *parts] if set(parts) <= set(more.PARTS):
             print_machine()
             for part in parts or more.PARTS:
                 more.PARTS[part]()
-        case names if set(names) <= {*WORKLOADS, JOB}:
+        case names if set(names) <= set(ROWS):
             _run(names)
         case _:
-            names, parts = (", ".join(map(repr, known)) for known in (WORKLOADS, more.PARTS))
+            names, parts = (", ".join(map(repr, known)) for known in (ROWS, more.PARTS))
             sys.exit(f"{__doc__}\nNAME: {names}\n\nPART: {parts}")
 
 
 def _run(names: list[str]) -> list[Result]:
     """Measure the rows with these names, and print their table and targets."""
     print_machine()
-    results = [measure(WORKLOADS[name]) for name in names if name != JOB]
-    if JOB in names:
-        setups = job.measure()
-        results.append(job.best(setups))
+    results = [measure(WORKLOADS[name]) for name in names if name in WORKLOADS]
+    jobs = {name: job.measure(job.MODELS[name]) for name in names if name in job.MODELS}
+    results += [job.best(name, times) for name, times in jobs.items()]
     print_results(results)
-    if JOB in names:
-        job.print_setups(setups)
+    for name, times in jobs.items():
+        job.print_setups(name, times)
     print_cpu_targets(results)
     return results
 

@@ -1,12 +1,12 @@
-"""One whole job: an epoch of image classification, with a stock loader and with ours.
+"""A whole job: an epoch of image classification, with a stock loader and with ours.
 
-The model is the small CNN of torch's CIFAR-10 tutorial. To need no download, it learns which of
-scikit-image's photos a 32 x 32 crop is from. Half of the crops are flipped, as augmentation does.
+The gain depends on the model's share of the time, so there are two: the MLP of torch's quickstart
+and the CNN of its CIFAR-10 tutorial. To need no download, they learn which of scikit-image's
+photos a 32 x 32 crop is from. Half of the crops are flipped, as augmentation does.
 """
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,15 +19,19 @@ import anybatch as ab
 from benchmarks.timing import REST, Timing, summary
 from benchmarks.workload import OURS, Result
 
-NAME, STOCK = "an epoch of training", "a stock DataLoader"
+STOCK = "a stock DataLoader"
+READY = "batches made beforehand"  # the floor, which no loader can beat
 PHOTOS = ["astronaut", "chelsea", "coffee", "hubble_deep_field", "immunohistochemistry", "rocket"]
-CROPS, SIDE, BATCH = 12_800, 32, 128
-EPOCHS = 5
+CROPS, SIDE, BATCH = 3840, 32, 128
+WORKERS = (0, 1, 2)
+EPOCHS = 9
+
+Model = Callable[[], nn.Module]
 
 
 class Setup(NamedTuple):
-    workers: int  # of the loader
-    threads: int  # of torch, for the model
+    source: str  # of the batches
+    workers: int
 
 
 class Crops(Dataset[tuple[Any, int]]):
@@ -58,9 +62,15 @@ class TensorCrops(Crops):
         return torch.from_numpy(np.ascontiguousarray(crop)), label
 
 
-def train(loader: DataLoader[Any]) -> list[float]:
-    """Train a new model, always from the same weights, for an epoch. Return each step's loss."""
-    torch.manual_seed(0)
+def mlp() -> nn.Module:
+    return nn.Sequential(
+        nn.Flatten(),
+        *(nn.Linear(3 * SIDE * SIDE, 512), nn.ReLU(), nn.Linear(512, 512), nn.ReLU()),
+        nn.Linear(512, len(PHOTOS)),
+    )
+
+
+def cnn() -> nn.Module:
     model = nn.Sequential(
         *(nn.Conv2d(3, 6, 5), nn.ReLU(), nn.MaxPool2d(2)),
         *(nn.Conv2d(6, 16, 5), nn.ReLU(), nn.MaxPool2d(2)),
@@ -68,9 +78,19 @@ def train(loader: DataLoader[Any]) -> list[float]:
         *(nn.Linear(400, 120), nn.ReLU(), nn.Linear(120, 84), nn.ReLU()),
         nn.Linear(84, len(PHOTOS)),
     )
+    return model.to(memory_format=torch.channels_last)  # which a CPU convolves and pools fastest
+
+
+MODELS = {"an epoch of an MLP": mlp, "an epoch of a CNN": cnn}
+
+
+def train(make_model: Model, batches: Iterable[Any]) -> list[float]:
+    """Train a new model, always from the same weights, for an epoch. Return each step's loss."""
+    torch.manual_seed(0)
+    model = make_model()
     optimizer = torch.optim.SGD(model.parameters(), lr=0.02, momentum=0.9)
     losses = []
-    for images, labels in loader:
+    for images, labels in batches:
         loss = nn.functional.cross_entropy(model(images / 127.5 - 1), labels)
         optimizer.zero_grad()
         loss.backward()
@@ -79,7 +99,7 @@ def train(loader: DataLoader[Any]) -> list[float]:
     return losses
 
 
-def checked_loaders(workers: int, crops: int = CROPS) -> dict[str, DataLoader[Any]]:
+def checked_loaders(model: Model, workers: int, crops: int = CROPS) -> dict[str, DataLoader[Any]]:
     """Return our loader and the stock one, warm, having found that their losses are equal."""
 
     def loader(dataset: Crops, **options: Any) -> DataLoader[Any]:
@@ -95,56 +115,40 @@ def checked_loaders(workers: int, crops: int = CROPS) -> dict[str, DataLoader[An
 
     ours = loader(Crops(crops), collate_fn=ab.Batcher(to="torch"))
     stock = loader(TensorCrops(crops))
-    assert train(ours) == train(stock), "the losses differ"
+    assert train(model, ours) == train(model, stock), "the losses differ"
     return {OURS: ours, STOCK: stock}
 
 
-def measure(crops: int = CROPS, epochs: int = EPOCHS) -> dict[Setup, dict[str, Timing]]:
-    """Time both loaders in each set-up. They take turns, so that noise falls on all alike."""
-    cores = torch.get_num_threads()
-    setups = [Setup(0, cores), Setup(1, cores), Setup(2, cores), Setup(1, max(1, cores - 1))]
-    loaders = {workers: checked_loaders(workers, crops) for workers in (0, 1, 2)}
-    seconds: dict[Setup, dict[str, list[float]]] = {
-        setup: {OURS: [], STOCK: []} for setup in setups
+def measure(model: Model, crops: int = CROPS, epochs: int = EPOCHS) -> dict[Setup, Timing]:
+    """Time an epoch in each set-up. They take turns, so that noise falls on all alike."""
+    sources: dict[Setup, Iterable[Any]] = {
+        Setup(name, workers): loader
+        for workers in WORKERS
+        for name, loader in checked_loaders(model, workers, crops).items()
     }
-    for _ in range(epochs):
-        for setup, by_loader in seconds.items():
-            with _torch_threads(setup.threads):
-                for name, loader in loaders[setup.workers].items():
-                    by_loader[name].append(_epoch_seconds(loader))
-    return {
-        setup: {name: summary(times) for name, times in by_loader.items()}
-        for setup, by_loader in seconds.items()
-    }
+    sources[Setup(READY, 0)] = list(sources[Setup(STOCK, 0)])
+    rounds = [
+        {setup: _epoch_seconds(model, batches) for setup, batches in sources.items()}
+        for _ in range(epochs)
+    ]
+    return {setup: summary([seconds[setup] for seconds in rounds]) for setup in sources}
 
 
-def best(setups: dict[Setup, dict[str, Timing]]) -> Result:
+def best(name: str, times: dict[Setup, Timing]) -> Result:
     """Return the time of each loader in its own best set-up."""
-    return Result(NAME, {name: min(t[name] for t in setups.values()) for name in (OURS, STOCK)})
+    fastest = {side: min(times[Setup(side, n)] for n in WORKERS) for side in (OURS, STOCK)}
+    return Result(name, fastest)
 
 
-def print_setups(setups: dict[Setup, dict[str, Timing]]) -> None:
-    print(f"{NAME.capitalize()} in each set-up. The table has each side's best:")
-    for (workers, threads), times in setups.items():
-        print(
-            f"- num_workers={workers}, torch threads={threads}:",
-            f"{OURS} {times[OURS]}, {STOCK} {times[STOCK]}",
-        )
+def print_setups(name: str, times: dict[Setup, Timing]) -> None:
+    print(f"Each set-up for {name}. The table has each loader's best:")
+    for (source, workers), timing in times.items():
+        print(f"- {source}, num_workers={workers}: {timing}")
     print(flush=True)
 
 
-def _epoch_seconds(loader: DataLoader[Any]) -> float:
+def _epoch_seconds(model: Model, batches: Iterable[Any]) -> float:
     time.sleep(REST)
     start = time.perf_counter()
-    train(loader)
+    train(model, batches)
     return time.perf_counter() - start
-
-
-@contextmanager
-def _torch_threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)

@@ -11,6 +11,8 @@ import torch
 import anybatch as ab
 from benchmarks.workload import HAND, OURS, Result
 
+_UNSTEADY = 0.2  # a `Timing`'s spread
+
 
 def print_machine() -> None:
     print(
@@ -20,10 +22,21 @@ def print_machine() -> None:
     )
 
 
-def print_results(results: Iterable[Result]) -> None:
-    """Print a row for each workload and library, with the ratio to the loop by hand beside it."""
+def print_results(results: list[Result]) -> None:
+    """Print a row for each workload and library, with the ratio to the loop by hand beside it.
+
+    The table has no peer's time, so any time that is too unsteady to trust is listed after it.
+    """
     heads = ["Workload", "anybatch", "Peer", "Times as fast", "Times as fast as by hand"]
     print_table(heads, (row for result in results for row in _rows(result)))
+    unsteady = [
+        f"- {result.name}: {contender} {timing}"
+        for result in results
+        for contender, timing in result.times.items()
+        if timing.spread > _UNSTEADY
+    ]
+    if unsteady:
+        print("Unsteady. Measure these again on an idle machine:", *unsteady, "", sep="\n")
 
 
 def print_table(heads: list[str], rows: Iterable[Sequence[object]]) -> None:

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 ROUNDS = 15
-TURN = 0.04  # seconds for which a contender is timed before the next takes over
+TURN = 0.03  # seconds for which a contender is timed before the next takes over
 # Seconds between turns. After their work, OpenMP's threads spin for some milliseconds, and would
 # take a core from the next contender.
-REST = 0.03
+REST = 0.02
 
 
 class Timing(NamedTuple):

@@ -19,6 +19,15 @@ from benchmarks.workload import HAND, OURS, Peer, Result, checked_calls, measure
 ON_THE_CPU = {workload.name: workload for workload in gpu.workloads("cpu", workers=2)}
 
 
+@pytest.fixture
+def one_torch_thread():
+    """On a busy machine, torch's threads wait long for each other at every operation."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
+
+
 def tiny_calls(workload):
     return checked_calls(workload, make_ring(workload.sample, count=2, most_sets=2))
 
@@ -87,12 +96,12 @@ def test_without_a_gpu_its_benchmark_says_so(capsys):
     assert "no CUDA GPU" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("workers", [0, 1])
-def test_the_job_has_the_same_losses_with_both_loaders(workers):
-    ours, stock = job.checked_loaders(workers, crops=job.BATCH + 1).values()
-    losses = job.train(ours)
+@pytest.mark.parametrize("model, workers", [(job.cnn, 0), (job.mlp, 1)])
+def test_the_job_has_the_same_losses_with_both_loaders(one_torch_thread, model, workers):
+    ours, stock = job.checked_loaders(model, workers, crops=job.BATCH + 1).values()
+    losses = job.train(model, ours)
     assert len(losses) == 2
-    assert losses == job.train(stock)
+    assert losses == job.train(model, stock)
 
 
 def test_each_target_names_a_workload_and_one_of_its_contenders():
@@ -109,7 +118,7 @@ def test_each_target_names_a_workload_and_one_of_its_contenders():
 
 
 def test_the_table_the_chart_and_the_targets_give_the_ratios(capsys, tmp_path):
-    ours, library, loop = (Timing(seconds, 0.01) for seconds in (1e-3, 2.5e-3, 0.9e-3))
+    ours, library, loop = Timing(1e-3, 0.01), Timing(2.5e-3, 0.01), Timing(0.9e-3, 0.5)
     results = [
         Result("8 images", {OURS: ours, "default_collate": library, HAND: loop}),
         Result("64 images", {OURS: ours, "default_collate": library}),
@@ -119,6 +128,9 @@ def test_the_table_the_chart_and_the_targets_give_the_ratios(capsys, tmp_path):
     assert capsys.readouterr().out.splitlines()[2:-1] == [
         "| 8 images | 1 ms ±1% | default_collate | **2.5x** | 0.90x |",
         "| 64 images | 1 ms ±1% | default_collate | **2.5x** |  |",
+        "",
+        "Unsteady. Measure these again on an idle machine:",
+        "- 8 images: by hand 900 µs ±50%",
         "",
         "Targets:",
         "- met: 8 images: 2.5x default_collate (target 1.30x)",
