@@ -101,10 +101,23 @@ def _load(name: str) -> Adapter:
             ) from error
     elif name in _plugins():
         make = _plugins()[name].load()
+    elif name == "cupy":
+        make = _for_cupy
     else:
-        known = ", ".join(map(repr, sorted({*_BUILT_IN, *_plugins()})))
+        known = ", ".join(map(repr, sorted({*_BUILT_IN, *_plugins(), "cupy"})))
         raise BatchError(f"to={name!r} is not a known target. Choose from {known}")
     return make()
+
+
+def _for_cupy() -> Adapter:
+    """CuPy needs no adapter of its own, but its module lacks some of the array API's names."""
+    try:
+        return _for_namespace(import_module("array_api_compat.cupy"))
+    except ModuleNotFoundError as error:
+        raise BatchError(
+            f'to="cupy" needs {error.name}, which is not installed. '
+            'Install the build for your CUDA version, such as "cupy-cuda12x"'
+        ) from error
 
 
 @cache
