@@ -1,27 +1,34 @@
 """Checking values where dtypes alone can't show that a cast or a shift is safe."""
 
+import math
+from collections.abc import Iterator
 from typing import Any
 
+import array_api_compat
 import numpy as np
 
-from anybatch._columns.columns import Column
+from anybatch._columns.columns import Column, arrays_in
 from anybatch._columns.sparse import Sparse
-from anybatch._dtypes.casts import NO_VALUES_YET, first_changed_anywhere, safe_range
+from anybatch._dtypes.casts import NO_VALUES_YET, first_changed_anywhere, may_change, safe_range
 from anybatch._dtypes.join import WIDER, as_filler
-from anybatch._dtypes.names import FLOAT64, DType, dtype_name, family
+from anybatch._dtypes.names import FLOAT64, DType, dtype_name, dtype_of, family
 from anybatch._errors import Fix
 from anybatch._fill import errors
 from anybatch._fill.pieces import pieces
 from anybatch._frameworks.adapter import Adapter
+from anybatch._frameworks.devices import device_of
 from anybatch._kernel import kernel
 from anybatch._options.rules import changed
 from anybatch._plan.plan import Cast, FieldPlan
+
+_RUN = 1 << 23  # elements checked on a device at a time, which bounds the temporaries there
 
 
 def check_values(column: Column, field: FieldPlan, target: Adapter) -> None:
     """Fail if the cast would change a value that goes into the batch."""
     cast = field.schema.cast
-    if _all_in_safe_range(column, cast):
+    none_changes = _none_changes_in_bulk if column.resident else _all_in_safe_range
+    if none_changes(column, cast):
         return
     if wrong := _changed_values(column, field, cast.dtype, cast.rounds):
         fixes = _wider_dtype_fix(column, field, target)
@@ -30,7 +37,7 @@ def check_values(column: Column, field: FieldPlan, target: Adapter) -> None:
 
 def _all_in_safe_range(column: Column, cast: Cast) -> bool:
     """Tell by one quick pass that no value changes. If that can't tell, the result is false."""
-    if column.nested or column.sparse or column.masked or column.resident:
+    if column.nested or column.sparse or column.masked:
         return False
     sources = [column.sources] if isinstance(column.sources, np.ndarray) else column.sources
     if len(cast.risky) < len(column.dtypes) and not column.frameworks:
@@ -38,6 +45,39 @@ def _all_in_safe_range(column: Column, cast: Cast) -> bool:
     low, high = kernel.value_range(sources)
     ranges = [safe_range(source, cast.dtype, cast.rounds) for source in cast.risky]
     return all(least < low and high < most for least, most in ranges)
+
+
+def _none_changes_in_bulk(column: Column, cast: Cast) -> bool:
+    """As `_all_in_safe_range`, for residents. It asks seldom, as each answer is a wait."""
+    if column.sparse:
+        return False
+    arrays = [array for source in column.sources for array in arrays_in(source)]
+    risky = [array for array in arrays if may_change(dtype_of(array), cast.dtype, cast.rounds)]
+    try:
+        return not any(first_changed_anywhere(run, cast.dtype, cast.rounds) for run in _runs(risky))
+    except NO_VALUES_YET:
+        return False
+
+
+def _runs(arrays: list[Any]) -> Iterator[Any]:
+    """Yield all the arrays' elements, in a few flat arrays for each dtype and device."""
+    groups: dict[Any, list[Any]] = {}
+    for array in arrays:
+        groups.setdefault((type(array), dtype_of(array), str(device_of(array))), []).append(array)
+    for group in groups.values():
+        if isinstance(group[0], np.ma.MaskedArray):
+            yield from group
+            continue
+        xp = array_api_compat.array_namespace(group[0])
+        run, size = [], 0
+        for array in group:
+            run.append(xp.reshape(array, (math.prod(array.shape),)))
+            size += run[-1].shape[0]
+            if size >= _RUN:
+                yield xp.concat(run)
+                run, size = [], 0
+        if run:
+            yield xp.concat(run)
 
 
 def _changed_values(column: Column, field: FieldPlan, dtype: DType, rounds: bool) -> dict[int, Any]:

@@ -4,8 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
+import array_api_compat
 import numpy as np
 from numpy.typing import NDArray
+
+from anybatch._frameworks.devices import device_of
 
 Recipe = tuple[Any, ...]  # what `__reduce__` returns
 Carry = Callable[[NDArray[Any]], Any]
@@ -85,6 +88,32 @@ class Adapter(ABC):
     def place(self, array: Any) -> Any:
         """Finish one of the framework's arrays that was batched through the array API."""
         return array
+
+    def emit_beside(self, array: NDArray[Any], resident: Any) -> Any:
+        """As `emit`, but to the device of an array that is not `on_host`."""
+        made, device = self.emit(array), device_of(resident)
+        return made if device is None else array_api_compat.to_device(made, device)
+
+    def fetch(self, arrays: list[Any]) -> list[NDArray[Any]] | None:
+        """Return arrays that are not `on_host` as NumPy, if they are better batched on the host.
+
+        This is asked where shapes vary from batch to batch, and suits a framework that compiles for
+        each shape. The batch goes back by `emit_beside`. With `None`, it is built where they are.
+        """
+        return None
+
+    def move_ahead(self, arrays: list[Any]) -> tuple[list[Any], Callable[[], None]]:
+        """Start moving one batch's arrays, on the thread of `prefetch`.
+
+        Each is the framework's own, as for `place`, or else NumPy's, as for `emit`.
+
+        Returns:
+            The moved arrays, and a function that makes them safe to use. The thread that takes the
+            batch calls it just before, once; for a batch that is never taken, nothing does.
+        """
+        emitted = iter(self.emit_all([array for array in arrays if not self.owns(type(array))]))
+        moved = [self.place(array) if self.owns(type(array)) else next(emitted) for array in arrays]
+        return moved, lambda: None
 
     def unsharded(self) -> "Adapter":
         """Return the adapter for arrays that have no batch axis to split."""
