@@ -1,34 +1,70 @@
 """Moving a finished batch to a target."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from functools import cache, partial
 from typing import Any
 
-from anybatch._data.move_array import is_array, move_array, place
-from anybatch._errors import BatchError, ShapeError, field_name
+from anybatch._data.move_array import Ready, in_class_of, is_array, prepared, prepared_per_sample
+from anybatch._errors import ShapeError, field_name
 from anybatch._frameworks.adapter import Adapter
 from anybatch._trees.kept import all_immutable
 from anybatch._trees.walk import map_tree
 
+# Given the path of an array, the array, and whether it lies in a per-sample list.
+_OnArray = Callable[[str, Any, bool], Any]
 
-def move_batch(made: Any, target: Adapter) -> Any:
-    """Return a batch like this one, with the target's arrays. The batch is only read."""
-    row_counts = _row_counts(made)
-    if len(row_counts) > 1 and target.shards[:1] > (1,):
-        found = ", ".join(f"{field_name(path)} has {count}" for count, path in row_counts.items())
+
+def move_batch(made: Any, target: Adapter) -> tuple[Any, Callable[[], None]]:
+    """Return a batch like this one with the target's arrays, and what its taker must call first.
+
+    The batch is only read.
+    """
+    row_counts = cache(partial(_row_counts, made))  # it takes a walk, which many batches can spare
+    if target.shards[:1] > (1,) and len(row_counts()) > 1:
+        found = ", ".join(f"{field_name(path)} has {count}" for count, path in row_counts().items())
         advice = "A concatenated field has no batch axis to split over devices: use Pad for it"
         raise ShapeError(f"the fields differ in their rows: {found}. {advice}")
 
-    def is_per_sample(path: str, node: Any) -> bool:
-        return _is_inner_list(path, node) and not _holds_batched_arrays(node, row_counts)
+    outcomes: list[Any] = []  # for each array, in the order of the walk
 
-    def move(path: str, node: Any) -> Any:
-        if is_array(node):
-            return move_array(path, node, target)
-        if is_per_sample(path, node):
-            return _move_per_sample(node, target.unsharded())
-        return node
+    def prepare(path: str, array: Any, per_sample: bool) -> Any:
+        outcome = (
+            prepared_per_sample(array, target) if per_sample else prepared(path, array, target)
+        )
+        outcomes.append(outcome)
+        return array
 
-    return map_tree(move, made, is_leaf=is_per_sample)
+    _map_arrays(prepare, made, row_counts)
+    moved, take = target.move_ahead([one.array for one in outcomes if type(one) is Ready])
+    each_outcome, each_moved = iter(outcomes), iter(moved)
+
+    def replace(path: str, array: Any, per_sample: bool) -> Any:
+        outcome = next(each_outcome)
+        if type(outcome) is not Ready:
+            return outcome
+        return in_class_of(outcome.array, next(each_moved), target)
+
+    return _map_arrays(replace, made, row_counts), take
+
+
+def _map_arrays(function: _OnArray, made: Any, row_counts: Callable[[], Collection[int]]) -> Any:
+    """Return a batch with the function's result in the place of each array."""
+    per_sample_list: list[Any] = []  # the one that the walk has just stopped at, if it has
+
+    def stops_at(path: str, node: Any) -> bool:
+        if _is_inner_list(path, node) and not _holds_batched_arrays(node, row_counts()):
+            per_sample_list.append(node)
+        return bool(per_sample_list)
+
+    def in_the_batch(path: str, node: Any) -> Any:
+        if per_sample_list:
+            return map_tree(in_a_list, per_sample_list.pop(), is_leaf=_holds_only_immutables)
+        return function(path, node, False) if is_array(node) else node
+
+    def in_a_list(path: str, node: Any) -> Any:
+        return function(path, node, True) if is_array(node) else node
+
+    return map_tree(in_the_batch, made, is_leaf=stops_at)
 
 
 def _row_counts(made: Any) -> dict[int, str]:
@@ -56,15 +92,5 @@ def _holds_batched_arrays(items: list[Any], row_counts: Collection[int]) -> bool
     return any(first_axes == {(count,)} for count in row_counts)
 
 
-def _move_per_sample(items: list[Any], target: Adapter) -> list[Any]:
-    """Move only what already is the target's, as `Keep(convert=True)` leaves it."""
-
-    def move(path: str, node: Any) -> Any:
-        if not target.owns(type(node)):
-            return node
-        try:
-            return place(node, target)
-        except BatchError:  # such as a sparse tensor, which was kept for that reason
-            return node
-
-    return map_tree(move, items, is_leaf=lambda _, node: type(node) is list and all_immutable(node))
+def _holds_only_immutables(path: str, node: Any) -> bool:
+    return type(node) is list and all_immutable(node)

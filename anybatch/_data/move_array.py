@@ -1,6 +1,6 @@
-"""Moving one batched array to a target."""
+"""Getting one array of a batch ready to move to a target."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,12 @@ from anybatch._frameworks.lookup import owner_of
 from anybatch._kernel import kernel
 
 
+class Ready(NamedTuple):
+    """An array that the target is to move with the rest of its batch: its own, or NumPy's."""
+
+    array: Any
+
+
 def is_array(value: Any) -> bool:
     """Tell whether a value is a framework's array. An image or a table in a batch is none."""
     if isinstance(value, np.generic | type):
@@ -21,12 +27,15 @@ def is_array(value: Any) -> bool:
     return (hasattr(value, "__dlpack__") and hasattr(value, "shape")) or bool(owner_of(value))
 
 
-def move_array(path: str, array: Any, target: Adapter) -> Any:
-    """Return an array as the target's, or as NumPy if the target has no dtype for it."""
+def prepared(path: str, array: Any, target: Adapter) -> Any:
+    """Return a batched array as `Ready`, or else as the batch is to hold it.
+
+    That is NumPy's if the target has no dtype for it.
+    """
     if target.owns(type(array)):
         _check_shards(path, array, target)
         try:
-            return place(array, target)
+            return Ready(array) if _is_ordinary(array, target) else _placed(array, target)
         except BatchError as refusal:
             raise error(type(refusal), path, f"can't be moved: {refusal}") from refusal
 
@@ -36,19 +45,45 @@ def move_array(path: str, array: Any, target: Adapter) -> Any:
         return host
     _check_shards(path, host, target)
     if dtype != host.dtype:
-        return target.emit(_cast(path, host, dtype, target))
+        return Ready(_cast(path, host, dtype, target))
     # Frameworks refuse, or warn of, memory that is strided or read-only.
-    return target.emit(np.require(host, requirements=["C_CONTIGUOUS", "WRITEABLE", "ALIGNED"]))
+    return Ready(np.require(host, requirements=["C_CONTIGUOUS", "WRITEABLE", "ALIGNED"]))
 
 
-def place(array: Any, target: Adapter) -> Any:
-    """Return one of the target's own arrays on the target's device, with its class."""
-    placed = target.place(array)
+def prepared_per_sample(array: Any, target: Adapter) -> Any:
+    """As `prepared`, but only the target's own arrays move, as `Keep(convert=True)` makes."""
+    if not target.owns(type(array)):
+        return array
+    unsharded = target.unsharded()
+    if unsharded is target and _is_ordinary(array, target):
+        return Ready(array)
+    try:
+        return _placed(array, unsharded)
+    except BatchError:  # such as a sparse tensor, which was kept for that reason
+        return array
+
+
+def in_class_of(array: Any, moved: Any, target: Adapter) -> Any:
+    """Return a moved array with the class that it had, if that is one of the target's."""
     # torch's adapter gives a plain tensor. A subclass such as MONAI's has its data in attributes.
-    if type(placed) is not type(array) and hasattr(placed, "as_subclass"):
-        placed = placed.as_subclass(type(array))
-        vars(placed).update(vars(array))
-    return placed
+    cls = type(array)
+    if type(moved) is not cls and hasattr(moved, "as_subclass") and target.owns(cls):
+        moved = moved.as_subclass(cls)
+        vars(moved).update(vars(array))
+    return moved
+
+
+def _is_ordinary(array: Any, target: Adapter) -> bool:
+    """Tell whether the target could batch one of its arrays. It may refuse to move any other."""
+    try:
+        target.on_host(array)
+    except BatchError:
+        return False
+    return True
+
+
+def _placed(array: Any, target: Adapter) -> Any:
+    return in_class_of(array, target.place(array), target)
 
 
 def _on_host(path: str, array: Any) -> NDArray[Any]:

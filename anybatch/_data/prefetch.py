@@ -20,6 +20,7 @@ def prefetch(batches: Iterable[Any], to: Any, size: int = 2) -> "Prefetcher":
     A thread reads and moves batches while the step runs, under the framework's settings as they
     are at this call. Containers keep their class. Values are checked before they are narrowed, and
     what the target can't hold stays NumPy. In a per-sample list, only the target's own arrays move.
+    torch copies to a GPU on a stream of its own, and a batch is safe on the stream that takes it.
 
     Args:
         batches: Batches of any framework's arrays, such as a loader. They are not copied, so the
@@ -66,10 +67,13 @@ class Prefetcher(Generator[Any, None, None]):
 
     def send(self, value: None) -> Any:
         try:
-            made, self._bookmark = self._batches.send(value)
+            made, take, bookmark = self._batches.send(value)
+            take()
         except BaseException:
             self._input = None
+            self._batches.close()
             raise
+        self._bookmark = bookmark
         return made
 
     def throw(self, *error: Any) -> Any:
@@ -100,11 +104,13 @@ class Prefetcher(Generator[Any, None, None]):
         self._batches = read_ahead(read, size)
 
 
-def _read_and_move(source: Source, target: Adapter) -> tuple[Any, Bookmark | Exception]:
-    """Return the next batch, moved, and the place after it."""
+def _read_and_move(
+    source: Source, target: Adapter
+) -> tuple[Any, Callable[[], None], Bookmark | Exception]:
+    """Return the next batch, moved, what its taker must call first, and the place after it."""
     made = next(source)
     bookmark = _bookmark_or_error(source)
-    return move_batch(made, target), bookmark
+    return *move_batch(made, target), bookmark
 
 
 def _bookmark_or_error(source: Source) -> Bookmark | Exception:

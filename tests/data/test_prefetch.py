@@ -315,3 +315,67 @@ unstarted = ab.prefetch(slow(), "numpy")
 """
     done = run_python(code)
     assert (done.stdout, done.stderr) == ("[2.0, 2.0, 0]\n", "")
+
+
+class Mailed:
+    """An array of a framework whose moves are complete only once they have been waited for."""
+
+    def __init__(self, values):
+        self.values, self.shape, self.arrived = values, values.shape, False
+
+
+class MailAdapter(ab.Adapter):
+    name = "mail"
+
+    def __init__(self, fails=False):
+        self.log, self.fails = [], fails
+
+    def owns(self, cls):
+        return cls is Mailed
+
+    def to_host(self, array):
+        return array.values
+
+    def emit(self, array):
+        return Mailed(array)
+
+    def move_ahead(self, arrays):
+        moved, _ = super().move_ahead(arrays)
+        step = int(moved[0].values[0])
+        self.log.append(("move", step, threading.current_thread().name, len(arrays)))
+
+        def take():
+            if self.fails:
+                raise OSError
+            self.log.append(("take", step, threading.current_thread().name))
+            for array in moved:
+                array.arrived = True
+
+        return moved, take
+
+
+def test_a_batch_moves_in_one_call_on_the_thread_and_is_waited_for_by_its_taker():
+    def source():
+        for step in range(9):
+            x = np.full(2, step)
+            yield {"x": x, "own": Mailed(x), "kept": [Mailed(x), x], "text": np.array(["a", "b"])}
+
+    adapter, taker = MailAdapter(), threading.current_thread().name
+    batches = ab.prefetch(source(), adapter, size=2)
+    for step, made in enumerate(islice(batches, 3)):
+        assert made["x"].arrived and made["own"].arrived and made["kept"][0].arrived
+        assert type(made["kept"][1]) is type(made["text"]) is np.ndarray
+        takes = [entry for entry in adapter.log.copy() if entry[0] == "take"]
+        assert takes == [("take", n, taker) for n in range(step + 1)]
+    batches.close()
+    moves = [entry for entry in adapter.log if entry[0] == "move"]
+    assert moves == [("move", n, "anybatch-prefetch", 3) for n in range(len(moves))]
+    assert 3 <= len(moves) <= 5 and len(adapter.log) == len(moves) + 3
+
+
+def test_a_batch_that_fails_to_arrive_ends_the_run_and_is_not_counted():
+    before, batches = threads(), ab.prefetch(BATCHES, MailAdapter(fails=True))
+    state = batches.state_dict()
+    with pytest.raises(OSError):
+        next(batches)
+    assert threads() == before and list(batches) == [] and batches.state_dict() == state
