@@ -1,12 +1,17 @@
+import gc
 import os
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 # Set before the libraries are imported, and inherited by the processes that tests start.
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+# Idle threads are to sleep, since the other cores have tests to run.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 
 pytest.register_assert_rewrite("tests.support")
 
@@ -14,6 +19,26 @@ quick = {"deadline": None, "database": None, "suppress_health_check": list(Healt
 settings.register_profile("quick", derandomize=True, max_examples=100, **quick)
 settings.register_profile("thorough", max_examples=3000, **quick)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keep the garbage collector off the imported libraries: each pass would take a second."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def pytest_collection_finish():
+    """Give a property the same examples, whichever tests ran before it in its process.
+
+    Hypothesis mixes in constants from the project's modules, and adds to them on each import.
+    """
+    constants = providers._get_local_constants()
+    providers._get_local_constants = lambda: constants
 
 
 @pytest.fixture(autouse=True)
