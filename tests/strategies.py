@@ -1,6 +1,10 @@
-"""Random dtypes, views, fields and trees."""
+"""Random dtypes, views, fields and trees.
+
+Hypothesis takes longer to check a new strategy than to draw from it, so the busiest are made once.
+"""
 
 from collections import OrderedDict
+from functools import cache
 
 import ml_dtypes
 import numpy as np
@@ -12,6 +16,14 @@ from tests.support import Attributed, Example, Point
 STANDARD = [np.dtype(code) for code in "?BbHhIiQqfdFD"]
 DTYPES = [*STANDARD, *map(np.dtype, ("f2", ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn))]
 seeds = st.integers(0, 2**32 - 1)
+strides = st.sampled_from([1, 1, 2, -1, -3])
+offsets = st.sampled_from([0, 0, 1, 16])
+numbers = st.integers(-99, 99) | st.booleans() | st.integers(-99, 99).map(lambda n: n / 4)
+objects = st.text(max_size=3) | st.lists(st.fixed_dictionaries({"a": numbers}))
+rows = st.lists(numbers, max_size=4)
+nests = st.lists(st.lists(numbers, min_size=1, max_size=3), max_size=3)
+containers = st.sampled_from([dict, dict, OrderedDict, tuple, Point, Example, Attributed])
+permutations = cache(st.permutations)
 
 
 def small_values(shape, dtype, seed):
@@ -33,10 +45,10 @@ def views(draw, array):
     """The same values, at any offset, alignment, stride, axis order and byte order."""
     swapped = array.dtype in STANDARD and draw(st.booleans())
     dtype = array.dtype.newbyteorder() if swapped else array.dtype
-    order = draw(st.permutations(range(array.ndim)))
-    steps = [draw(st.sampled_from([1, 1, 2, -1, -3])) for _ in order]
+    order = draw(permutations(range(array.ndim)))
+    steps = [draw(strides) for _ in order]
     shape = [array.shape[axis] * abs(step) for axis, step in zip(order, steps, strict=True)]
-    offset = draw(st.sampled_from([0, 0, 1, 16]))
+    offset = draw(offsets)
     raw = np.full(offset + int(np.prod(shape)) * dtype.itemsize, 0x55, np.uint8)
     view = raw[offset:].view(dtype).reshape(shape)
     view = view[(*(slice(None, None, step) for step in steps), ...)].transpose(np.argsort(order))
@@ -48,11 +60,11 @@ def views(draw, array):
 @st.composite
 def columns(draw, count, shape, ragged=(), dtypes=DTYPES, values=small_values, shortest=0):
     """One view per sample, of up to three dtypes, differing in size on the `ragged` axes."""
-    pool = draw(st.lists(st.sampled_from(dtypes), min_size=1, max_size=3))
+    pool = st.sampled_from(draw(st.lists(st.sampled_from(dtypes), min_size=1, max_size=3)))
     arrays = []
     for _ in range(count):
         own = [draw(st.integers(shortest, 6)) if a in ragged else n for a, n in enumerate(shape)]
-        arrays.append(draw(views(values(own, draw(st.sampled_from(pool)), draw(seeds)))))
+        arrays.append(draw(views(values(own, draw(pool), draw(seeds)))))
     return arrays
 
 
@@ -96,7 +108,6 @@ def concatenated_fields(draw, count, dtypes=DTYPES):
 @st.composite
 def leaves(draw, count, adds):
     """One value per sample, and a rule that takes them and loses nothing."""
-    numbers = st.integers(-99, 99) | st.booleans() | st.integers(-99, 99).map(lambda n: n / 4)
     added = st.booleans() if adds else st.none()
 
     def each(values):
@@ -106,13 +117,12 @@ def leaves(draw, count, adds):
         case 0:
             return each(numbers), None
         case 1:
-            return each(st.text(max_size=3) | st.lists(st.fixed_dictionaries({"a": numbers}))), None
+            return each(objects), None
         case 2:
             return [array[()] for array in draw(columns(count, ()))], None
         case 3:
-            return each(st.lists(numbers, max_size=4)), Pad(1, lengths=draw(added))
+            return each(rows), Pad(1, lengths=draw(added))
         case 4:
-            nests = st.lists(st.lists(numbers, min_size=1, max_size=3), max_size=3)
             return each(nests), Pad(side=draw(st.sampled_from(["left", "center"])))
         case 5:
             arrays, options = draw(padded_fields(count, cuts=False))
@@ -133,7 +143,7 @@ def trees(draw, count, path=(), adds=True):
     if path and (len(path) == 3 or draw(st.booleans())):
         values, rule = draw(leaves(count, adds))
         return values, {".".join(path): rule} if rule else {}, []
-    cls = draw(st.sampled_from([dict, dict, OrderedDict, tuple, Point, Example, Attributed]))
+    cls = draw(containers)
     mapping = issubclass(cls, dict)
     keys = ["0", "1"] if cls is tuple else ["x", "y", "z"] if mapping else ["x", "y"]
     parts = [draw(trees(count, (*path, key), mapping or cls is tuple)) for key in keys]

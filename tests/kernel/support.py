@@ -4,6 +4,7 @@ import math
 import os
 import warnings
 from contextlib import suppress
+from functools import cache
 from unittest import mock
 
 import numpy as np
@@ -67,20 +68,23 @@ def noise(shape, dtype, seed=0, *, order=None, steps=None, offset=0):
     return array
 
 
+# Hypothesis takes longer to check a new strategy than to draw from it, hence the caches.
+@cache
+def layouts(rank):
+    """Return a strategy for the seed, order, steps and offset of `noise`."""
+    orders = st.permutations(range(rank))
+    # A step of 1.5 gives strides that are no multiple of the item size.
+    steps = st.tuples(*[st.sampled_from([1, 1, 1, -1, -1, 2, -3, 0, 1.5])] * rank)
+    return st.tuples(seeds, st.none() | orders, st.none() | steps, st.sampled_from([0, 0, 1, 3]))
+
+
 @st.composite
 def arrays(draw, shape, dtype):
-    # A step of 1.5 gives strides that are no multiple of the item size.
-    steps = st.tuples(*[st.sampled_from([1, 1, 1, -1, -1, 2, -3, 0, 1.5])] * len(shape))
-    return noise(
-        shape,
-        dtype,
-        draw(seeds),
-        order=draw(st.none() | st.permutations(range(len(shape)))),
-        steps=draw(st.none() | steps),
-        offset=draw(st.sampled_from([0, 0, 1, 3])),
-    )
+    seed, order, steps, offset = draw(layouts(len(shape)))
+    return noise(shape, dtype, seed, order=order, steps=steps, offset=offset)
 
 
+@cache
 def shapes(rank):
     return st.tuples(*[lengths] * rank).filter(lambda shape: math.prod(shape) < 5000)
 

@@ -1,6 +1,7 @@
 """The primitives that write a batch, on small arrays of every dtype and layout."""
 
 import tracemalloc
+from functools import cache
 
 import numpy as np
 import pytest
@@ -26,13 +27,18 @@ from tests.kernel.support import (
 offsets = st.sampled_from([0, 1, 8])
 
 
+@cache
+def corners_of(rank):
+    return st.tuples(*[st.sampled_from([0, 1, -1, 2, -4, 7, 50, -50])] * rank)
+
+
 @st.composite
 def placements(draw):
     """Draw the shape of an output, and the shapes and starts of its sources."""
     rank, count = draw(st.sampled_from([1, 2, 3, 0, 4])), draw(st.sampled_from([2, 1, 3, 0]))
     room = draw(shapes(rank))
     each = draw(st.sampled_from([shapes(rank), st.just(room), st.just(draw(shapes(rank)))]))
-    corners = st.tuples(*[st.sampled_from([0, 1, -1, 2, -4, 7, 50, -50])] * rank)
+    corners = corners_of(rank)
     corners = draw(st.sampled_from([None, corners, st.just(draw(corners))]))
     starts = None if corners is None else sizes([draw(corners) for _ in range(count)], rank)
     rows = count + draw(st.sampled_from([0, 0, 2]))
