@@ -2,7 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-PIP := $(BIN)/python -m pip install --quiet
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 TORCH ?= torch==2.13.0
 TORCHVISION ?= torchvision==0.28.0
 KERNEL := $(wildcard anybatch/_kernel/*.c anybatch/_kernel/*.h)
@@ -17,12 +17,11 @@ REACH_THE_KERNEL := tests/integrations/test_inputs.py $(filter-out \
 
 ifdef CI
 export ANYBATCH_REQUIRE_KERNEL = 1
-# Most installed modules are never imported: compile just the others, and each of them once.
-PIP += --no-compile
-unexport PYTHONDONTWRITEBYTECODE
 endif
+# uv compiles no module, since most are never imported. The others are to be compiled just once.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo check test lint bench bench-gpu soak differential sanitize docs oldest portable versions clean
+.PHONY: demo check test with-kernel without-kernel lint bench bench-gpu soak differential sanitize docs oldest portable versions clean
 
 demo: $(VENV)/.demo
 	$(BIN)/python docs/examples/demo.py
@@ -30,8 +29,12 @@ demo: $(VENV)/.demo
 check: lint
 	$(PYTEST) --ignore=tests/integrations -m "not spawns"
 
-test: lint
+test: lint with-kernel without-kernel
+
+with-kernel: $(VENV)/.dev
 	$(PYTEST)
+
+without-kernel: $(VENV)/.dev
 	ANYBATCH_NO_KERNEL=1 $(PYTEST) $(REACH_THE_KERNEL) -m "not spawns"
 
 lint: $(VENV)/.dev
@@ -60,34 +63,40 @@ sanitize: $(VENV)/.dev
 docs: $(VENV)/.dev
 	$(BIN)/mkdocs build --strict
 
-oldest:
-	bash .ci/oldest
+oldest: $(BIN)/uv
+	bash .ci/oldest $(BIN)/uv
 
 # ARGS picks some of the checks, as in ARGS="aarch64 windows".
 portable:
 	bash .ci/portable $(ARGS)
 
 # Gigabytes of downloads. To run a part: ARGS="--extra monai --end oldest".
-versions:
-	$(PYTHON) -m venv build/versions/uv
-	build/versions/uv/bin/python -m pip install --quiet uv
-	build/versions/uv/bin/python .ci/versions.py $(ARGS)
+versions: $(BIN)/uv
+	$(BIN)/python .ci/versions.py $(ARGS)
 
 clean:
 	rm -rf $(VENV) build site anybatch/_kernel/*.so
 
-$(VENV)/.torch:
+$(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
-	$(PIP) --upgrade "pip>=25.1"
-	$(PIP) $(TORCH) $(TORCH_FLAGS)
+
+$(BIN)/uv: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet uv
+
+# uv installs far faster than pip. But pip fetches torch, so that its settings choose the build.
+$(VENV)/wheels/.torch: | $(BIN)/uv
+	$(BIN)/python -m pip download --quiet --no-deps --dest $(@D) $(TORCH) $(TORCH_FLAGS)
 	touch $@
 
-$(VENV)/.demo: $(VENV)/.torch pyproject.toml setup.py $(KERNEL)
-	$(PIP) --group demo --editable ".[torch,jax]"
+# Unless told to, uv doesn't build the kernel again when its source has changed.
+PROJECT := $(VENV)/wheels/torch-*.whl --reinstall-package anybatch --editable
+
+$(VENV)/.demo: $(VENV)/wheels/.torch pyproject.toml setup.py $(KERNEL)
+	$(INSTALL) --group demo $(PROJECT) ".[torch,jax]"
 	touch $@
 
 # torchvision gets a folder of its own: tests/integrations/test_detection.py says why.
-$(VENV)/.dev: $(VENV)/.torch pyproject.toml setup.py $(KERNEL)
-	$(PIP) --group dev --editable ".[torch,jax,monai,torchio,transformers,ray,progress]"
-	$(PIP) --no-deps --upgrade --target $(VENV)/apart $(TORCHVISION)
+$(VENV)/.dev: $(VENV)/wheels/.torch pyproject.toml setup.py $(KERNEL)
+	$(INSTALL) --group dev $(PROJECT) ".[torch,jax,monai,torchio,transformers,ray,progress]"
+	$(INSTALL) --no-deps --target $(VENV)/apart $(TORCHVISION)
 	touch $@
