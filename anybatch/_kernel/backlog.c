@@ -3,7 +3,7 @@
 
 enum {
     SHARE_BYTES = 128 << 10,        /* of output, which a thread takes at a time */
-    BYTES_PER_THREAD = 512 << 10,   /* less is done before another thread has woken */
+    BYTES_PER_THREAD = 256 << 10,   /* less is done before another thread has woken */
     CUT_ACROSS_BYTES = 2 << 20,     /* for a smaller box, to pad apart costs more than it gains */
     LONG_AXIS = 16,
 };
@@ -211,6 +211,8 @@ static void do_shares(void *argument, PyThread_type_lock turn)
         for (Py_ssize_t i = share.first; i < share.end; i++) {
             const Piece *piece = &share.backlog->pieces[i];
             Box box = piece->box;
+            if (i + 1 < share.end && piece[1].owner)
+                foresee_box(&piece[1].box);
             canvas.written = piece->written;
             if (piece->owner)
                 move_box(&canvas, &box);

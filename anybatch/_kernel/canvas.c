@@ -36,12 +36,6 @@ static inline void stream_line(char *to, const char *from)
 #endif
 }
 
-/* 0 at the start of a cache line. */
-static inline npy_intp bytes_to_next_line(const char *address)
-{
-    return (CACHE_LINE - (uintptr_t)address) % CACHE_LINE;
-}
-
 #if X86
 /* Streams whole cache lines in several lanes side by side. Returns the bytes that it has done. */
 VECTORIZED static npy_intp stream_lanes(char *to, const char *from, npy_intp bytes)

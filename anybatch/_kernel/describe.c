@@ -76,6 +76,8 @@ PyObject *try_describe(PyObject *const *args)
     for (Py_ssize_t row = 0; fine && row < rows; row++) {
         PyObject *array;
         View view;
+        if (PyList_CheckExact(arrays))
+            LOCKED(arrays, foresee_item(arrays, row + ITEMS_AHEAD));
         fine = view_item(arrays, row, rows, &view, &array) && note_view(&survey, &view, row, rows);
         if (fine && !row)
             row += repeat_first_shape(&survey, take_alike(arrays, 1, rows, &view, NULL, 0));

@@ -43,6 +43,7 @@ static bool note_view(Exported *exported, Py_ssize_t index)
     if (!exported->table || view.rank != exported->rank)
         return false;
     npy_intp *row = row_of(exported, index);
+    PREFETCH(view.data); /* for the copy, which soon follows */
     row[0] = (npy_intp)view.data;
     row[1] = (npy_intp)view.dtype;
     for (int axis = 0; axis < view.rank; axis++) {

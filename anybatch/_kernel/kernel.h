@@ -17,6 +17,7 @@
 
 enum {
     CACHE_LINE = 64,
+    ITEMS_AHEAD = 16,      /* looking at this many takes about as long as a fetch from memory */
     MAX_AXES = 8,          /* arrays of higher rank go to the Python twins */
     STREAM_BYTES = 2048,   /* in a shorter run, the partial cache lines undo streaming's gain */
     UNLOCK_BYTES = 1 << 20 /* less is done sooner than a busy GIL could be taken back */
@@ -130,6 +131,17 @@ static inline bool view_array(PyObject *object, View *view)
     return true;
 }
 
+/* Fresh samples are rarely in the cache, and an array's shape and values lie apart from it. This
+ * asks for both while earlier arrays are looked at. The list must be locked. */
+static inline void foresee_item(PyObject *list, Py_ssize_t index)
+{
+    if (index < PyList_GET_SIZE(list) && PyArray_CheckExact(PyList_GET_ITEM(list, index))) {
+        PyArrayObject *array = (PyArrayObject *)PyList_GET_ITEM(list, index);
+        PREFETCH((const char *)PyArray_DIMS(array));
+        PREFETCH(PyArray_BYTES(array));
+    }
+}
+
 /* export.c */
 
 extern PyTypeObject ExportedType;
@@ -216,6 +228,12 @@ void stream_bytes(char *to, const char *from, npy_intp bytes);
 bool is_worth_streaming(npy_intp output_bytes);
 void finish_streaming(void);
 
+/* 0 at the start of a cache line. */
+static inline npy_intp bytes_to_next_line(const char *address)
+{
+    return (CACHE_LINE - (uintptr_t)address) % CACHE_LINE;
+}
+
 /* Pads up to `to`, and counts the `bytes` from there as written. */
 static inline void claim(Canvas *canvas, char *to, npy_intp bytes)
 {
@@ -238,6 +256,7 @@ typedef struct {
 } Box;
 
 void move_box(Canvas *canvas, Box *box);
+void foresee_box(const Box *box);
 void pad_around(Canvas *canvas, const Box *box);
 
 /* backlog.c */

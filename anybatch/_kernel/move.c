@@ -27,11 +27,30 @@ SPECIALIZED void prefetch(const char *base, npy_intp offset, npy_intp bytes)
             PREFETCH((const char *)at);
 }
 
+/* Casts through a buffer, a chunk at a time, so that the result can be streamed. */
+static void cast_and_stream(const Canvas *canvas, const Cast *cast, char *to, const char *from,
+                            npy_intp count)
+{
+    _Alignas(CACHE_LINE) char buffer[CHUNK_BYTES];
+    const npy_intp size = canvas->itemsize, chunk = CHUNK_BYTES / size;
+    /* The rest then starts a cache line, so that no chunk ends in the middle of one. */
+    npy_intp done = bytes_to_next_line(to) / size;
+    cast_items(cast, to, from, done);
+    for (; done + chunk <= count; done += chunk) {
+        prefetch(from, (done + 2 * chunk) * cast->itemsize, chunk * cast->itemsize);
+        cast_items(cast, buffer, from + done * cast->itemsize, chunk);
+        stream_bytes(to + done * size, buffer, CHUNK_BYTES);
+    }
+    cast_items(cast, to + done * size, from + done * cast->itemsize, count - done);
+}
+
 static inline void move_packed(const Canvas *canvas, const Cast *cast, char *to, const char *from,
                                npy_intp count)
 {
     npy_intp bytes = count * cast->itemsize;
-    if (cast->to != OTHER)
+    if (cast->to != OTHER && canvas->stream && count >= CHUNK_BYTES)
+        cast_and_stream(canvas, cast, to, from, count);
+    else if (cast->to != OTHER)
         cast_items(cast, to, from, count);
     else if (canvas->stream && bytes >= STREAM_BYTES)
         stream_bytes(to, from, bytes);
@@ -222,6 +241,16 @@ static void move_lines(Canvas *canvas, Box *box)
         claim(canvas, box->to + at.to, along.size * along.to);
         move_line(&mover, box->to + at.to, box->from + at.from, along.size);
     } while (advance(&at, axes, box->rank));
+}
+
+/* Asks for the start of a box's source while the box before it is moved. */
+void foresee_box(const Box *box)
+{
+    if (box->rank) {
+        Axis line = box->axes[box->rank - 1];
+        if (line.from == box->cast.itemsize)
+            prefetch(box->from, 0, Py_MIN(line.size * line.from, CHUNK_BYTES / 4));
+    }
 }
 
 /* Pads as `move_box` would, and moves nothing. */

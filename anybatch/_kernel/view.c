@@ -135,6 +135,8 @@ SPECIALIZED Py_ssize_t take_of_rank(PyObject *list, Py_ssize_t first, const View
 {
     Py_ssize_t index = first;
     for (; index < PyList_GET_SIZE(list); index++) {
+        if (!to)
+            foresee_item(list, index + ITEMS_AHEAD);
         PyArrayObject *array = (PyArrayObject *)PyList_GET_ITEM(list, index);
         bool alike = PyArray_CheckExact(array) && PyArray_DESCR(array) == like->dtype &&
                      PyArray_NDIM(array) == rank;

@@ -1,7 +1,21 @@
 /* Walking the samples: `types` and `gather`. */
 #include "kernel.h"
 
-enum { MAX_TYPES = 32 };
+enum { MAX_TYPES = 32, WRAPPED_BYTES = 256 };
+
+/* A tensor is little more than a pointer to its framework's own object, for which each question
+ * about it will wait. This is only a hint: it does no harm where the first word is something else. */
+static inline void foresee_wrapped(PyObject *value)
+{
+    uintptr_t first_word;
+    PyTypeObject *type = Py_TYPE(value);
+    if (!PyType_HasFeature(type, Py_TPFLAGS_HEAPTYPE) ||
+        (size_t)type->tp_basicsize < sizeof(PyObject) + sizeof first_word)
+        return;
+    memcpy(&first_word, value + 1, sizeof first_word);
+    for (int offset = 0; offset < WRAPPED_BYTES; offset += CACHE_LINE)
+        PREFETCH((const char *)(first_word + offset));
+}
 
 /* Puts new references to the distinct types in `seen`. Returns their number, or -1 if it can't. */
 static int find_types(PyObject *values, PyObject **seen)
@@ -10,6 +24,7 @@ static int find_types(PyObject *values, PyObject **seen)
     int count = 0;
     for (Py_ssize_t i = 0; i < PyList_GET_SIZE(values); i++) {
         PyObject *type = (PyObject *)Py_TYPE(PyList_GET_ITEM(values, i));
+        foresee_wrapped(PyList_GET_ITEM(values, i));
         if (type == last)
             continue;
         last = type;
