@@ -2,9 +2,8 @@
 #include "kernel.h"
 
 enum {
-    SHARE_BYTES = 128 << 10,        /* of output, which a thread takes at a time */
-    BYTES_PER_THREAD = 256 << 10,   /* less is done before another thread has woken */
-    CUT_ACROSS_BYTES = 2 << 20,     /* for a smaller box, to pad apart costs more than it gains */
+    SHARE_BYTES = 256 << 10,    /* of output, which a thread takes at a time */
+    CUT_ACROSS_BYTES = 2 << 20, /* for a smaller box, to pad apart costs more than it gains */
     LONG_AXIS = 16,
 };
 
@@ -122,7 +121,7 @@ static void add_slices(Backlog *backlog, const Box *box, PyObject *owner, int ax
     const npy_intp itemsize = backlog->canvas.itemsize;
     const Axis whole = box->axes[axis];
     npy_intp step = 1 + (SHARE_BYTES - 1) / (bytes_in(box, itemsize) / whole.size);
-    /* Where the cut goes through lines, of the output or the source, they stay as long as a tile's. */
+    /* Lines that are cut, in the output or in the source, stay as long as a tile's. */
     if (whole.to == itemsize || Py_ABS(whole.from) == box->cast.itemsize)
         step += (TILE_LINES - step % TILE_LINES) % TILE_LINES;
     /* Only slices of the first axis follow each other in the output, and so can pad as they go. */
@@ -237,7 +236,8 @@ bool carry_out_all(PyObject *capsules, Py_ssize_t threads)
     }
     if (fine && count) {
         Work work = {backlogs, backlogs + count, 0, is_worth_streaming(bytes)};
-        work_together(do_shares, &work, Py_MIN(threads, bytes / BYTES_PER_THREAD));
+        /* Less than a share is done before another thread has woken. */
+        work_together(do_shares, &work, Py_MIN(threads, bytes / SHARE_BYTES));
     }
     PyMem_Free(backlogs);
     return fine;

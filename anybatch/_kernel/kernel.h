@@ -271,7 +271,7 @@ bool carry_out_all(PyObject *capsules, Py_ssize_t threads);
 
 /* crew.c */
 
-/* Does parts of some work until none is left. `turn` guards the work, and is NULL for one thread. */
+/* Does parts of some work until none is left. `turn` guards the work; it is NULL for one thread. */
 typedef void (*Task)(void *work, PyThread_type_lock turn);
 
 bool reset_crew(void);

@@ -4,7 +4,7 @@
 enum { MAX_TYPES = 32, WRAPPED_BYTES = 256 };
 
 /* A tensor is little more than a pointer to its framework's own object, for which each question
- * about it will wait. This is only a hint: it does no harm where the first word is something else. */
+ * about it will wait. This is only a hint, and harmless if the first word is something else. */
 static inline void foresee_wrapped(PyObject *value)
 {
     uintptr_t first_word;

@@ -8,8 +8,9 @@ deque while anyone looks at it or uses it.
 
 import math
 import weakref
-from collections import deque
+from collections import defaultdict, deque
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -63,7 +64,7 @@ class Pool:
     SMALLEST = 1 << 17  # below this, malloc recycles well by itself
 
     def __init__(self) -> None:
-        self.shelves: dict[int, Shelf] = {}
+        self.shelves: dict[int, Shelf] = defaultdict(partial(deque, maxlen=_SPARE_BATCHES))
         self.calls = 0
         self._lent = 0  # arrays, in this call
 
@@ -79,9 +80,9 @@ class Pool:
         if dtype.hasobject:
             return None
         size = math.prod(shape) * dtype.itemsize
-        shelf = self.shelves.setdefault(self._lent % _MOST_SHELVES, deque(maxlen=_SPARE_BATCHES))
+        shelf = self.shelves[self._lent % _MOST_SHELVES]
         self._lent += 1
-        block = self._reuse(shelf, size) or self.make(_rounded_up(size))
+        block = _take(shelf, size) or self._take_any(size) or self.make(_rounded_up(size))
         if block is None:
             return None
         lease = _Lease(block.address, size)
@@ -106,15 +107,22 @@ class Pool:
                     if self.calls - loan.call <= _PATIENCE:
                         shelf.append(loan)
 
-    def _reuse(self, own: Shelf, size: int) -> Any:
-        for shelf in (own, *self.shelves.copy().values()):
-            for _ in range(len(shelf)):
-                with suppress(IndexError):
-                    loan = shelf.pop()  # the newest is the likeliest to be in the cache
-                    if size <= loan.block.size <= 2 * size:
-                        return loan.block
-                    shelf.appendleft(loan)
-        return None
+    def _take_any(self, size: int) -> Any:
+        blocks = (_take(shelf, size) for shelf in list(self.shelves.values()))
+        return next(filter(None, blocks), None)
+
+
+def _take(shelf: Shelf, size: int) -> Any:
+    """Take a block that suits this size off a shelf, or return `None`."""
+    for _ in range(len(shelf)):
+        try:
+            loan = shelf.pop()  # the newest is the likeliest to be in the cache
+        except IndexError:  # another thread took the last one
+            break
+        if size <= loan.block.size <= 2 * size:
+            return loan.block
+        shelf.appendleft(loan)
+    return None
 
 
 def _rounded_up(size: int) -> int:
