@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from anybatch._columns.arrow import as_table, is_arrow, is_arrow_struct, read_arrow, with_holes
 from anybatch._columns.interchange import imported, is_polars_text
-from anybatch._columns.labels import Labels, has_magnitude, unit_of
+from anybatch._columns.labels import Entries, Labels, are_names, has_magnitude, unit_of
 from anybatch._columns.libraries import is_instance
 from anybatch._dtypes.casts import assign, first_changed
 from anybatch._dtypes.join import join
@@ -23,6 +23,7 @@ def read_foreign(value: Any) -> tuple[NDArray[Any] | Rows, Labels]:
     """
     dims = getattr(value, "dims", None)
     axes = dims if isinstance(dims, tuple) else ()
+    entries = tuple(Entries(axis, one) for axis, one in _indexes(value).items() if are_names(one))
     if is_instance(value, "xarray", "DataArray", "Variable"):
         value = value.data  # which may be a quantity
     unit = unit_of(value)
@@ -39,7 +40,7 @@ def read_foreign(value: Any) -> tuple[NDArray[Any] | Rows, Labels]:
         array = _side_by_side([to_numpy(one) for one in columns.values()], len(taken_in))
     if is_polars_text(value):
         array = np.asanyarray(array).astype(str, copy=False)  # one dtype, with nulls or without
-    return _masked_if_needed(array), Labels(axes, tuple(columns or ()), unit)
+    return _masked_if_needed(array), Labels(axes, tuple(columns or ()), unit, entries)
 
 
 def to_numpy(value: Any) -> NDArray[Any] | Rows:
@@ -62,6 +63,20 @@ def table_columns(value: Any) -> dict[Any, Any] | None:
         names = [name for name, _ in named]
         raise BatchError(f"the table has several columns named {max(names, key=names.count)!r}")
     return columns
+
+
+def _indexes(value: Any) -> dict[int, Any]:
+    """Return the pandas `Index` of each axis that may have names, counted from the end."""
+    if is_instance(value, "pandas", "Series", "DataFrame"):
+        return {-value.ndim: value.index}
+    if not is_instance(value, "xarray", "DataArray"):
+        return {}
+    coordinates = enumerate(map(value.coords.variables.get, value.dims), -value.ndim)
+    return {
+        axis: one.to_index()
+        for axis, one in coordinates
+        if one is not None and one.ndim == 1 and one.dtype.kind in "OUT"
+    }
 
 
 def _read_array(value: Any) -> Any:

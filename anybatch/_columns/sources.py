@@ -162,7 +162,9 @@ def read_one_by_one(site: Site, holders: Holders, values: list[Any]) -> Column:
     axes = as_tuple(free_axes(site.rule) or 0)
     sources = [reading.source for reading in readings.values()]
     shapes = _shapes(site, holders, sources, axes)
-    _check_labels(site, readings, rank=len(shapes[0]))
+    if type(site.rule) is Concat and shapes[0]:
+        _ignore_labels_along(site.rule.axis, len(shapes[0]), readings)
+    _check_labels(site, readings)
     dtype, dtypes = _dtypes(site, readings)
     for place, source in enumerate(sources):
         if _is_empty(source) and not source.ragged:
@@ -228,12 +230,16 @@ def _shapes(site: Site, holders: Holders, sources: list[Any], axes: tuple[int, .
     return shapes
 
 
-def _check_labels(site: Site, readings: dict[int, Reading], rank: int) -> None:
+def _ignore_labels_along(axis: int, rank: int, readings: dict[int, Reading]) -> None:
+    for reading in readings.values():
+        reading.labels = {labels.joined_along(axis % rank - rank) for labels in reading.labels}
+
+
+def _check_labels(site: Site, readings: dict[int, Reading]) -> None:
     if len(set().union(*(reading.labels for reading in readings.values()))) <= 1:
         return
-    joins_columns = type(site.rule) is Concat and site.rule.axis in (-1, rank - 1)
     found = [
-        (index, labels._replace(columns=()) if joins_columns else labels)
+        (index, labels)
         for index, reading in readings.items()
         for labels in reading.labels
         if labels != BARE or 0 not in reading.source.shape  # what is empty needs no unit

@@ -20,6 +20,7 @@ from anybatch._trees.paths import OverLimit
 T = TypeVar("T")
 
 _MOST_VARIANTS = 64  # of one field
+_MOST_NAMED_VARIANTS = 16  # that the names of entries tell apart: each sample may have its own
 _MOST_STATIC_VALUES = 8  # of one field, that are told apart
 _MOST_FAILURES = 64  # that are told apart
 _MOST_EXTRA_KEYS = 64  # of a container, beyond those of its widest value
@@ -232,6 +233,8 @@ class Census:
 
     def _add_value(self, field: FieldCensus, index: int, value: Sketch) -> None:
         variant = value.variant
+        if len(field.variants) >= _MOST_NAMED_VARIANTS and variant not in field.variants:
+            variant = variant.without_entries()
         if variant.framework:
             self.frameworks[variant.framework.name] = variant.framework
         if variant not in field.variants:

@@ -95,6 +95,12 @@ class Variant(NamedTuple):
         family = self.dtype if self.number_rank is None else NUMBER
         return Category(kind, self.rank, family, self.dtype)
 
+    def without_entries(self) -> "Variant":
+        """Return the variant that it would be if its arrays had no names for their entries."""
+        labels = frozenset(one._replace(entries=()) for one in self.labels)
+        items = self.items and frozenset(item.without_entries() for item in self.items)
+        return self._replace(labels=labels, items=items)
+
 
 class Sketch(NamedTuple):
     """One value of a sample, without its data.

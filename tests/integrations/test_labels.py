@@ -90,11 +90,101 @@ def test_columns_that_never_meet_go_by_position(frame):
     check(ab.batch([frame(AB), frame(BA)], rules={"": ab.Concat(1)}), [[1, 2, 4, 3]])
 
 
-def test_other_labels_are_ignored():
-    rows = [pd.DataFrame({"a": [1, 2]}, index) for index in (["x", "y"], ["y", "x"])]
-    check(ab.batch(rows), [[[1], [2]]] * 2)
-    arrays = [xarray.DataArray([1, 2], {"c": labels}) for labels in (["a", "b"], ["b", "a"])]
-    check(ab.batch(arrays), [[1, 2]] * 2)
+LABELLED = {
+    "series": pd.Series,
+    "rows of a frame": lambda values, labels: pd.DataFrame({"a": values}, labels),
+    "coordinates": lambda values, labels: xarray.DataArray(values, [("c", labels)]),
+    "coordinates of rows": lambda values, labels: xarray.DataArray(
+        np.array(values)[:, None], {"c": labels}, ("c", "x")
+    ),
+}
+REORDERED = "'x' differs in the order of its labels"
+
+
+@pytest.fixture(params=LABELLED)
+def labelled(request):
+    return lambda labels: {"x": LABELLED[request.param](list(range(len(labels))), list(labels))}
+
+
+def test_the_same_names_in_another_order(labelled):
+    samples = [labelled(names) for names in ("abcd", "wxyz", "acbd", "abcd")]
+    with pytest.raises(ab.ShapeError, match=rf"(?s){REORDERED}.*'b', 'd'\)  sample 2") as caught:
+        ab.batch(samples, pad=True)
+    assert caught.value.samples == (2,)
+    with pytest.raises(ab.ShapeError, match=f"{REORDERED} from the example"):
+        ab.batch([samples[2]], example=samples[0])
+    with pytest.raises(ab.ShapeError, match=REORDERED):
+        ab.batch([{"x": [one["x"] for one in samples]}], rules={"x": ab.Stack()})
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        pd.Index(["a", "b"], object),
+        pd.Index(["a", "b"], pd.ArrowDtype(pa.string())),
+        pd.CategoricalIndex(["a", "b"]),
+        pd.MultiIndex.from_tuples([(1, "a"), (1, "b")]),
+    ],
+    ids=["objects", "arrow", "categories", "levels"],
+)
+def test_the_rows_of_frames_are_not_mixed_up(columns):
+    frame = pd.DataFrame([[1, 2], [3, 4]], columns=columns)
+    check(ab.batch([frame.iloc[0], frame.copy().iloc[1]]), [[1, 2], [3, 4]])
+    with pytest.raises(ab.ShapeError, match=REORDERED):
+        ab.batch([{"x": frame.iloc[0]}, {"x": frame.iloc[1, ::-1]}])
+
+
+def test_one_order_in_indexes_of_several_kinds():
+    names = ["a", "b", None]
+    kinds = [object, "str", "string", "category", pd.ArrowDtype(pa.string())]
+    check(
+        ab.batch([pd.Series([1, 2, 3], pd.Index(names, kind)) for kind in kinds]), [[1, 2, 3]] * 5
+    )
+
+
+DAYS = pd.date_range("2020-01-01", periods=3)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ("abc", "abc"),
+        ("abc", "bcd"),
+        ("abc", "xyz"),
+        ("aab", "aba"),
+        ([0, 1, 2], [2, 0, 1]),
+        ([0.5, 1.5, 2.5], [2.5, 1.5, 0.5]),
+        (DAYS, DAYS[::-1]),
+    ],
+    ids=["equal", "shifted", "disjoint", "repeated", "shuffled", "flipped", "dates"],
+)
+def test_other_labels_go_by_position(labelled, labels):
+    made = ab.batch(list(map(labelled, labels)))["x"]
+    check(made.reshape(2, 3), [[0, 1, 2]] * 2)
+
+
+def test_names_do_not_matter_along_the_axis_that_is_joined(labelled):
+    samples = [labelled("ab"), labelled("ba")]
+    made = ab.batch(samples, rules={"x": ab.Concat()}, example=samples[0])
+    check(made["x"].ravel(), [0, 1, 0, 1])
+    check(next(ab.pack(samples, 4))["x"].ravel(), [0, 1, 0, 1])
+
+
+def test_names_matter_along_the_other_axes():
+    bands = xarray.DataArray(np.eye(2), {"band": ["red", "blue"]}, ("time", "band"))
+    samples = [{"x": bands}, {"x": bands[:, ::-1]}]
+    with pytest.raises(ab.ShapeError, match=REORDERED):
+        ab.batch(samples, rules={"x": ab.Concat()})
+    with pytest.raises(ab.ShapeError, match=REORDERED):
+        list(ab.pack(samples, 4))
+
+
+def test_diagnose_finds_another_order_and_takes_any_number_of_names():
+    records = [{"x": pd.Series([1, 2], list(names))} for names in ("ab", "ab", "ba", "ab")]
+    (problem,) = ab.diagnose(records).problems
+    assert "order of its labels" in problem.description and list(problem.samples) == [2]
+    slices = [pd.Series([1, 2], [f"row {n}", f"row {n + 1}"]) for n in range(80)]
+    assert not ab.diagnose([{"x": one, "in a list": [one]} for one in slices]).problems
 
 
 @pytest.mark.parametrize("values", [1, [1.0, 2.0]], ids=["scalar", "array"])

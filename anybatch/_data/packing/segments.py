@@ -90,9 +90,11 @@ class Segmenter:
 def _read_fields(given: Any, sample: int) -> tuple[Fields, dict[Any, Set[Labels]]]:
     if not isinstance(given, Mapping) or not given.keys():
         raise errors.not_a_mapping(given, sample)
-    fields, labels = {}, {}
+    fields: Fields = {}
+    labels: dict[Any, Set[Labels]] = {}
     for key in given.keys():  # noqa: SIM118 (iterating a TensorDict would walk its batch axis)
-        fields[key], labels[key] = read_field(given[key], key, sample)
+        fields[key], own = read_field(given[key], key, sample)
+        labels[key] = {one.joined_along(-fields[key].ndim) if one.entries else one for one in own}
     return fields, labels
 
 
