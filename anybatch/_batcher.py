@@ -19,6 +19,7 @@ from anybatch._options.options import Options, unknown_options
 from anybatch._options.typed import Mode, Rules, Target
 from anybatch._plan import Planner
 from anybatch._plan.plan import Plan
+from anybatch._trees.stopping import stopped
 
 _FORMAT = 1
 _WORKING_STATE = ("_options", "_example", "_planner", "_pool")
@@ -140,6 +141,8 @@ class Batcher:
         except BatchError as error:
             fit_fixes(error, self._options)
             raise
+        except StopIteration as error:
+            raise stopped("making a batch") from error
         except Exception as error:  # from the user's code, such as a sample's own method
             if in_worker():
                 check_error("", error)

@@ -68,6 +68,29 @@ class Foreign:
         return Fuse.burn(np.array([self._number]))
 
 
+class Proxy:
+    __slots__ = ()
+
+    def __getattr__(self, name):
+        raise Fuse.burn(AttributeError(name))
+
+
+class Pair(tuple):
+    def __iter__(self):
+        return Fuse.burn(super().__iter__())
+
+
+class Items(list):
+    def __iter__(self):
+        return Fuse.burn(super().__iter__())
+
+
+class Measured(np.ndarray):
+    @property
+    def unit(self):
+        return Fuse.burn("m")
+
+
 class Hooks(Preset):
     def unwrap(self, samples):
         return Fuse.burn(samples)
@@ -81,6 +104,10 @@ VALUES = {
     "dataclass": Record,
     "registered": Registered,
     "__array__": Foreign,
+    "object": lambda n: Proxy(),
+    "tuple": lambda n: Pair([n, n]),
+    "nested list": lambda n: [Items([n]), Items([n])],
+    "quantity": lambda n: np.array([n]).view(Measured),
     "list of arrays": lambda n: [Foreign(n), Foreign(n)],
 }
 CALLS = {
@@ -102,17 +129,17 @@ def plain(made):
         return {key: plain(value) for key, value in made.items()}
     if isinstance(made, list | tuple):
         return [plain(item) for item in made]
-    return np.asarray(made) if isinstance(made, Foreign) else made
+    return np.asarray(made) if isinstance(made, Foreign | Measured) else made
 
 
-def check_each_stop(call, error=ab.BatchError):
+def check_each_stop(call):
     """Stop the user's code at each of its calls in turn. A stop that is got over loses nothing."""
     expected = plain(call())
     for when in count(1):
         Fuse.calls_left = when
         try:
             made = call()
-        except error:
+        except (ab.BatchError, RuntimeError):  # Python's own, for a stop inside a generator
             continue
         finally:
             unused, Fuse.calls_left = Fuse.calls_left, -1
@@ -129,9 +156,21 @@ def test_every_call(value, call):
     check_each_stop(lambda: CALLS[call](samples))
 
 
+@pytest.mark.parametrize("name", ["on_host", "to_host"])
+def test_an_adapters_methods(monkeypatch, name):
+    torch = pytest.importorskip("torch")
+    from anybatch_adapters.torch import TorchAdapter
+
+    method = getattr(TorchAdapter, name)
+    monkeypatch.setattr(TorchAdapter, name, lambda *arguments: Fuse.burn(method(*arguments)))
+    monkeypatch.setattr(TorchAdapter, "exports", lambda *arguments: False)
+    samples = [torch.ones(n) for n in (1, 2, 3)]
+    check_each_stop(lambda: ab.batch(samples, pad=True, to="numpy"))
+
+
 def test_pack():
     samples = [Lazy(x=Foreign(n)) for n in range(3)]
-    check_each_stop(lambda: list(ab.pack(samples, 2)), (ab.BatchError, RuntimeError))
+    check_each_stop(lambda: list(ab.pack(samples, 2)))
 
 
 def test_the_error_names_the_class_and_has_the_traceback():

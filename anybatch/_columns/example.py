@@ -32,6 +32,7 @@ from anybatch._options.sites import Site
 from anybatch._trees.containers import Container, is_record, split
 from anybatch._trees.kept import copied
 from anybatch._trees.kinds import ABSENT, EMPTY, GAP, KEPT, NONE, kind_of
+from anybatch._trees.stopping import stopped
 
 _GAP_TYPES = {type(ABSENT), type(None)}
 
@@ -50,6 +51,8 @@ class Example:
             columns, reader = _read_alone(options, for_jax)
         except BatchError as error:
             raise errors.in_the_example(error) from error
+        except StopIteration as error:
+            raise stopped("reading the example") from error
         self.for_jax = reader.for_jax
         may_go_to_jax = reader.met_static and options.to is None and not self.for_jax
         self.beside_jax = Example(options, for_jax=True) if may_go_to_jax else None

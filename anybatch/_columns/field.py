@@ -94,9 +94,9 @@ def _framework_arrays(site: Site, holders: Holders, values: list[Any]) -> Column
                 # A layout takes a list for Python numbers, and all else for the rows of an array.
                 column = read_dense(site, holders, tuple(values), stacked)
                 return column._replace(frameworks=(owner,))
-            if not all(map(owner.on_host, values)):
+            if not all(owner.on_host(value) for value in values):
                 return None
-            sources = list(map(owner.to_host, values))
+            sources = [owner.to_host(value) for value in values]
         except Exception:  # the closer look meets it again, and names the sample
             return None
     return _described(site, holders, values, sources, (owner,))

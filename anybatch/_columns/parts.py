@@ -53,7 +53,9 @@ def take_apart(site: Site, values: list[Any], holders: Holders, types: tuple[typ
     container = _common_container(site, values, holders) if may_differ else container_of(values[0])
     if not issubclass(cls, tuple | list) or handler_of(cls):
         return _by_key(container, list(map(split, values)))
-    _, positions, parts = _by_position(container, list(map(tuple, values)), site, holders, values)
+    _, positions, parts = _by_position(
+        container, [tuple(value) for value in values], site, holders, values
+    )
     return container, getattr(cls, "_fields", positions), parts
 
 

@@ -142,7 +142,7 @@ class Reading:
         types = kernel.types(list(items))
         if len(types) == 1 and issubclass(types[0], np.generic) and number_kind(items[0].dtype):
             return self._read(np.array(items, items[0].dtype))
-        nest = Nest(map(self._read, items))
+        nest = Nest([self._read(item) for item in items])
         shapes = [tuple(item.shape) for item in nest]
         bounds = tuple(map(max, zip_longest(*shapes, fillvalue=0)))
         if any(len(item.shape) != len(bounds) for item in nest if not _is_empty(item)):

@@ -184,7 +184,8 @@ def _forms(column: Column) -> Runs:
     sources = column.sources
     if type(column.values) is list or column.blank:
         dense = isinstance(sources, np.ndarray)
-        return _runs(map(_form, list(column.values), repeat(None) if dense else sources))
+        pairs = zip(list(column.values), repeat(None) if dense else sources, strict=False)
+        return _runs([_form(value, source) for value, source in pairs])
     # A table's column, whose rows are NumPy's scalars or any framework's arrays.
     scalars = sources.ndim == 1 and isinstance(column.values, np.ndarray)
     form = ("scalar", sources.dtype) if scalars else ("array", sources.dtype, None)
@@ -209,4 +210,4 @@ def _form(value: Any, source: Any, in_list: bool = False) -> tuple[Any, ...]:
     if len(types) == 1 and types[0] in _NUMBERS:
         return kind, ((("number", types[0]), len(value)),)
     parts = source if type(source) is Nest else repeat(None)
-    return kind, _runs(map(_form, value, parts, repeat(True)))
+    return kind, _runs([_form(item, part, True) for item, part in zip(value, parts, strict=False)])
