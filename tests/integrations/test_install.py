@@ -57,9 +57,9 @@ def source(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def compiler(tmp_path_factory):
-    """The system's own, told not to optimize, which would take most of these tests' time."""
+    """The system's own, told to skip optimization and the vector loops, which would take long."""
     script = tmp_path_factory.mktemp("compiler") / "cc"
-    script.write_text('#!/bin/sh\nexec cc "$@" -O0 -g0\n')
+    script.write_text('#!/bin/sh\nexec cc "$@" -O0 -g0 -DANYBATCH_PORTABLE\n')
     script.chmod(0o755)
     return str(script)
 
