@@ -1,6 +1,8 @@
 import gc
 import os
+import sys
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
@@ -39,6 +41,13 @@ def pytest_collection_finish():
     """
     constants = providers._get_local_constants()
     providers._get_local_constants = lambda: constants
+
+
+@pytest.fixture(autouse=True)
+def _the_same_random_numbers_in_every_run():
+    np.random.seed(0)
+    if "torch" in sys.modules:
+        sys.modules["torch"].default_generator.manual_seed(0)
 
 
 @pytest.fixture(autouse=True)

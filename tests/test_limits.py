@@ -56,6 +56,7 @@ def test_keys_in_ever_new_orders_take_no_more_memory():
     code = """
 import random, tracemalloc, anybatch as ab
 keys, batcher, sizes = [f"key {n}" for n in range(100)], ab.Batcher(), []
+random.seed(0)
 tracemalloc.start()
 for step in range(200):
     random.shuffle(keys)

@@ -246,7 +246,7 @@ def test_grain_closed_early_with_kept_subclasses(tmp_path):
     iterator.close()
     check(made["x"], np.ones((2, 2), "f4"), "jax")
     assert type(made["m"]) is list and [one.tolist() for one in made["m"]] == [[None, 2]] * 2
-    eventually(report.exists)
+    eventually(lambda: report.exists() and report.read_text())
     assert report.read_text() == "False"
 
 

@@ -245,8 +245,11 @@ print(len(segments()), *(worker.pid for worker in batches._workers), flush=True)
 sys.stdin.readline()
 if sys.argv[1] == "dead worker":
     try:
-        os.kill(batches._workers[0].pid, signal.SIGKILL)
-        list(batches)
+        try:
+            os.kill(batches._workers[0].pid, signal.SIGKILL)
+            list(batches)
+        finally:  # until the worker is reaped, torch's signal handler may raise a second error
+            batches._workers[0].join()
     except RuntimeError:
         assert held[0]["x"][1, 0] == 1
     else:

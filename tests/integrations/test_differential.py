@@ -21,8 +21,9 @@ unbatch = lambda made, layout: _unbatch(made, layout)[::-1]
 
 
 def test_a_broken_copy_differs_in_what_was_broken_and_in_nothing_else(tmp_path):
+    changing = shutil.ignore_patterns("__pycache__")  # other processes write there
     for folder in ("anybatch", "adapters"):
-        shutil.copytree(ROOT / folder, tmp_path / folder)
+        shutil.copytree(ROOT / folder, tmp_path / folder, ignore=changing)
     with open(tmp_path / "anybatch" / "__init__.py", "a") as file:
         file.write(REVERSING)
     command = [sys.executable, "-m", "differential", "--against", tmp_path, "--count", "60"]

@@ -3,6 +3,7 @@
 import ipaddress
 import pickle
 import re
+from contextlib import suppress
 
 import jax
 import numpy as np
@@ -213,9 +214,11 @@ def test_the_docs_run():
 
 
 def test_ray_listens_and_connects_on_loopback_only():
-    processes = psutil.Process().children(recursive=True)
-    daemons = [one for one in processes if re.match("ray|gcs_server", one.name())]
-    sockets = [socket for one in daemons for socket in one.net_connections()]
+    sockets = []
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):  # Ray ends idle workers when it sees fit
+            if re.match("ray|gcs_server", process.name()):
+                sockets += process.net_connections()
     assert any(socket.status == psutil.CONN_LISTEN for socket in sockets)
     for end in (end for socket in sockets for end in (socket.laddr, socket.raddr) if end):
         assert ipaddress.ip_address(end.ip.removeprefix("::ffff:")).is_loopback

@@ -1,5 +1,6 @@
 """Ctrl-C is never swallowed. Python drops it in a finalizer, so none may run when a batch goes."""
 
+import gc
 import sys
 from functools import partial
 
@@ -16,9 +17,11 @@ LARGE = [np.ones(1 << 18)]
 
 def python_calls_in(clear):
     calls = []
+    gc.disable()  # a collection that fell due here would run other libraries' callbacks
     sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_code))
     clear()
     sys.setprofile(None)
+    gc.enable()
     return calls
 
 
