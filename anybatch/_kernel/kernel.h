@@ -139,6 +139,7 @@ static inline void foresee_item(PyObject *list, Py_ssize_t index)
         PyArrayObject *array = (PyArrayObject *)PyList_GET_ITEM(list, index);
         PREFETCH((const char *)PyArray_DIMS(array));
         PREFETCH(PyArray_BYTES(array));
+        PREFETCH((const char *)((uintptr_t)PyArray_BYTES(array) + CACHE_LINE - 1));
     }
 }
 

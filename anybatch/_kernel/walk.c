@@ -1,6 +1,8 @@
 /* Walking the samples: `types` and `gather`. */
 #include "kernel.h"
 
+#include <stddef.h>
+
 enum { MAX_TYPES = 32, WRAPPED_BYTES = 256 };
 
 /* A tensor is little more than a pointer to its framework's own object, for which each question
@@ -68,6 +70,13 @@ static bool is_sequence(PyObject *object)
     return PyTuple_CheckExact(object) || PyList_CheckExact(object);
 }
 
+static inline void put_value(PyObject *columns, Py_ssize_t k, Py_ssize_t row, PyObject *value)
+{
+    /* If it is an array, its dtype will be read soon, and mostly lies in the next cache line. */
+    PREFETCH((const char *)((uintptr_t)value + offsetof(PyArrayObject_fields, descr)));
+    PyList_SET_ITEM(PyList_GET_ITEM(columns, k), row, Py_NewRef(value));
+}
+
 static bool gather_dict(PyObject *dict, PyObject *keys, PyObject *columns, Py_ssize_t row)
 {
     /* Samples mostly hold the very same keys in the same order, which needs no hashing. */
@@ -78,7 +87,7 @@ static bool gather_dict(PyObject *dict, PyObject *keys, PyObject *columns, Py_ss
         in_order = in_order && PyDict_Next(dict, &position, &key, &value) && key == wanted;
         if (!in_order && !(value = PyDict_GetItemWithError(dict, wanted)))
             return false;
-        PyList_SET_ITEM(PyList_GET_ITEM(columns, k), row, Py_NewRef(value));
+        put_value(columns, k, row, value);
     }
     return true;
 }
@@ -91,7 +100,7 @@ static bool gather_sequence(PyObject *items, PyObject *keys, PyObject *columns, 
         if (index < 0 || index >= Py_SIZE(items))
             return false;
         PyObject *value = PySequence_Fast_GET_ITEM(items, index);
-        PyList_SET_ITEM(PyList_GET_ITEM(columns, k), row, Py_NewRef(value));
+        put_value(columns, k, row, value);
     }
     return true;
 }
