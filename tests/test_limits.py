@@ -7,9 +7,11 @@ import pytest
 from tests.support import run_python
 
 CAPPED = """
-import resource
+import gc, resource
 import numpy as np
 import anybatch as ab
+
+gc.disable()  # its passes over a million lists would double the time
 
 def doubled(value, times, wrap):
     for _ in range(times):
