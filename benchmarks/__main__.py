@@ -8,17 +8,17 @@ python -m benchmarks gpu              the workloads that need a GPU
 
 import sys
 import warnings
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from benchmarks import gpu, job, more
 from benchmarks.tables import print_machine, print_results
 from benchmarks.targets import print_cpu_targets
-from benchmarks.variations import NEARBY, OTHER_PEERS
-from benchmarks.workload import Result, measure
+from benchmarks.variations import WORKLOADS, measure_by_name
+from benchmarks.workload import Result
 from benchmarks.workloads import BY_NAME
 
 CHART = Path(__file__).parent.parent / "docs" / "speed.svg"
-WORKLOADS = BY_NAME | {workload.name: workload for workload in NEARBY + OTHER_PEERS}
 ROWS = [*WORKLOADS, *job.MODELS]
 
 
@@ -44,7 +44,7 @@ def main(arguments: list[str]) -> None:
 def _run(names: list[str]) -> list[Result]:
     """Measure the rows with these names, and print their table and targets."""
     print_machine()
-    results = [measure(WORKLOADS[name]) for name in names if name in WORKLOADS]
+    results = [_in_a_new_process(name) for name in names if name in WORKLOADS]
     jobs = {name: job.measure(job.MODELS[name]) for name in names if name in job.MODELS}
     results += [job.best(name, times) for name, times in jobs.items()]
     print_results(results)
@@ -52,6 +52,12 @@ def _run(names: list[str]) -> list[Result]:
         job.print_setups(name, times)
     print_cpu_targets(results)
     return results
+
+
+def _in_a_new_process(name: str) -> Result:
+    """Measure a workload where no earlier one has left `malloc` memory to hand out again."""
+    with ProcessPoolExecutor(1) as process:
+        return process.submit(measure_by_name, name).result()
 
 
 if __name__ == "__main__":

@@ -10,8 +10,9 @@ from anybatch._memory.shared import ROUTES, SWITCH
 from benchmarks import by_hand, peers, samples
 from benchmarks.batches import wait_for_jax
 from benchmarks.ring import Call, Ring, through_workers
-from benchmarks.workload import Workload, batcher
+from benchmarks.workload import Result, Workload, batcher, measure
 from benchmarks.workloads import (
+    BY_NAME,
     FLOAT_VIEWS,
     NUMPY_IMAGES,
     RECORDS,
@@ -93,3 +94,9 @@ OTHER_PEERS = [
     _like(TOKEN_LISTS, "other peers", peers=[peers.TRANSFORMERS]),
     _like(VOLUMES, "other peers", peers=[peers.MEMCPY]),
 ]
+
+WORKLOADS = BY_NAME | {workload.name: workload for workload in NEARBY + OTHER_PEERS}
+
+
+def measure_by_name(name: str) -> Result:
+    return measure(WORKLOADS[name])

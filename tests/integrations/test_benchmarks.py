@@ -10,10 +10,11 @@ import torch
 from torch.utils.data import default_collate
 
 from benchmarks import chart, gpu, job, ring, samples, targets
-from benchmarks.__main__ import WORKLOADS, main
+from benchmarks.__main__ import main
 from benchmarks.ring import in_turn, make_ring, through_workers
 from benchmarks.tables import print_results
 from benchmarks.timing import Timing
+from benchmarks.variations import WORKLOADS
 from benchmarks.workload import HAND, OURS, Peer, Result, checked_calls, measure
 
 ON_THE_CPU = {workload.name: workload for workload in gpu.workloads("cpu", workers=2)}
