@@ -47,6 +47,7 @@ nav:
       - dtypes.md
       - inputs.md
       - workers.md
+      - threads.md
   - Frameworks:
       - torch.md
       - jax.md
