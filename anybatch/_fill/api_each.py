@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from anybatch._columns.columns import Column, Nest
-from anybatch._fill.api_workshop import Workshop
+from anybatch._fill.api_workshop import Workshop, can_be_indexed
 from anybatch._kernel.python import Shape
 from anybatch._plan.plan import FieldPlan
 
@@ -46,13 +46,21 @@ def _fit_axis(
         return array
     kept, data = field.placement.window(sample_axis, length)
     if length > size:
-        return array[(*[slice(None)] * axis, kept, ...)]
+        return _part(array, axis, kept)
     margins = (data.start, size - data.stop)
     mode = field.schema.rule.mode
     if mode != "constant" and length:
         origins = np.pad(np.arange(length, dtype=np.int32), margins, mode)
-        return shop.xp.take(array, shop.upload(origins), axis=axis)
+        if can_be_indexed(shop.dtype):
+            return shop.xp.take(array, shop.upload(origins), axis=axis)
+        ends = (origins[: data.start].tolist(), origins[data.stop :].tolist())
+        first, last = ([_part(array, axis, slice(at, at + 1)) for at in end] for end in ends)
+        return shop.xp.concat([*first, array, *last], axis=axis)
     before, after = (
         shop.blank((*array.shape[:axis], width, *array.shape[axis + 1 :])) for width in margins
     )
     return shop.xp.concat([before, array, after], axis=axis)
+
+
+def _part(array: Any, axis: int, span: slice) -> Any:
+    return array[(*[slice(None)] * axis, span, ...)]

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anybatch._columns.columns import Column, arrays_in
-from anybatch._dtypes.names import DType, dtype_of, is_extension, number_kind
-from anybatch._fill.api_workshop import Workshop, filled_on_host
+from anybatch._dtypes.names import DType, dtype_of
+from anybatch._fill.api_workshop import Workshop, can_be_indexed, filled_on_host
 from anybatch._fill.residents import with_arrays
 from anybatch._frameworks.adapter import Adapter
 from anybatch._plan.placement import Placement
@@ -23,7 +23,7 @@ def can_gather(column: Column, field: FieldPlan) -> bool:
     sizes = [math.prod(array.shape) for source in column.sources for array in arrays_in(source)]
     entries = max(sum(sizes), math.prod(field.placement.shape))
     most = min(_MOST_PER_ARRAY * len(sizes), np.iinfo(_INDEX).max - 1)
-    return 0 < entries <= most and _can_be_indexed(field.schema.cast.dtype)
+    return 0 < entries <= most and can_be_indexed(field.schema.cast.dtype)
 
 
 def gathered(shop: Workshop, column: Column, field: FieldPlan, target: Adapter) -> Any:
@@ -45,13 +45,6 @@ def gathered(shop: Workshop, column: Column, field: FieldPlan, target: Adapter) 
 
     index = _index(column, field, target, _numbered(arrays, order))
     return xp.reshape(xp.take(xp.concat(runs), shop.upload(index.ravel()), axis=0), index.shape)
-
-
-def _can_be_indexed(dtype: DType) -> bool:
-    """torch can't gather its wide unsigned integers and 8-bit floats in every version."""
-    if number_kind(dtype) == "u":
-        return dtype.itemsize == 1
-    return not is_extension(dtype) or dtype.name == "bfloat16"
 
 
 def _flat(xp: Any, array: Any) -> Any:

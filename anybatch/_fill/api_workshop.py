@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from anybatch._columns.columns import Column
 from anybatch._dtypes.casts import assign
-from anybatch._dtypes.names import DType, dtype_of, in_namespace, number_kind
+from anybatch._dtypes.names import DType, dtype_of, in_namespace, is_extension, number_kind
 from anybatch._fill.host import fill_host
 from anybatch._fill.threads import Copies
 from anybatch._frameworks.adapter import Adapter
@@ -69,6 +69,13 @@ class Workshop:
         if (shape, dtype) not in self._blanks:
             self._blanks[shape, dtype] = self.xp.broadcast_to(self._fillers[dtype], shape)
         return self._blanks[shape, dtype]
+
+
+def can_be_indexed(dtype: DType) -> bool:
+    """Tell whether every library has `take` for a dtype. torch lacks it for a few."""
+    if number_kind(dtype) == "u":
+        return dtype.itemsize == 1
+    return not is_extension(dtype) or dtype.name == "bfloat16"
 
 
 def filled_on_host(column: Column, field: FieldPlan, target: Adapter) -> NDArray[Any]:
