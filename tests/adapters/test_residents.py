@@ -5,6 +5,7 @@ A tensor that requires grad and a JAX array on a second CPU take the route of ar
 
 from collections import Counter
 
+import array_api_compat
 import array_api_strict
 import numpy as np
 import pytest
@@ -166,6 +167,14 @@ def test_arrays_from_the_host_join_the_residents():
     assert ab.batch(nothing, rules={"": ab.Concat()}).shape == (5, 0)
 
 
+@pytest.mark.parametrize("mode", ["edge", "reflect", "wrap"])
+def test_a_dtype_that_torch_cannot_gather_is_padded_by_any_mode(mode):
+    values = np.float32([1, 2, 3])
+    rule = ab.Pad(size=8, side="center", mode=mode, dtype="u2")
+    made = ab.batch([in_a_graph(values)], rules={"": rule})
+    assert_same(made, np.pad(values, (2, 3), mode).astype("u2")[None])
+
+
 def test_a_check_reads_the_device_once_and_still_names_the_samples():
     samples = [in_a_graph(ragged(n)) for n in range(40)]
     batcher = ab.Batcher(rules={"": ab.Pad(axes=0, max_size=7, truncate="right", dtype="i1")})
@@ -188,3 +197,63 @@ def test_a_check_in_several_runs_misses_no_sample(wrong, monkeypatch):
     with pytest.raises(ab.DTypeError) as caught:
         ab.batch(samples, rules={"": ab.Stack(dtype="u1")})
     assert caught.value.samples == (wrong,)
+
+
+@pytest.fixture(scope="module")
+def all_compilations():
+    jax, seen = pytest.importorskip("jax"), []
+
+    def listen(event, seconds, **details):
+        if event.endswith("backend_compile_duration"):
+            seen.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    jax.jit(lambda x: x + 1)(0)
+    assert seen
+    array_api_compat.array_namespace(on_a_second_cpu(0))  # which compiles once, in any process
+    return seen
+
+
+@pytest.fixture
+def compilations(all_compilations):
+    """A list that grows with each of JAX's compilations."""
+    all_compilations.clear()
+    return all_compilations
+
+
+def on_a_second_cpu(array):
+    import jax
+
+    return jax.device_put(array, jax.devices("cpu")[1])
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name not in PLAIN_STACKS])
+def test_jax_compiles_for_no_length(name, compilations):
+    for count in (5, 6, 11):
+        samples, options = case(name, count, on_a_second_cpu, first=count)
+        made = ab.batch(samples, **options)
+        assert not compilations
+        assert {array.device for array in made.values()} == {on_a_second_cpu(0).device}
+        arrays = case(name, count, lambda a: np.asarray(on_a_second_cpu(a)), first=count)[0]
+        assert_same(made, ab.batch(arrays, to="jax", **options))
+
+
+@pytest.mark.parametrize(
+    "rule", [ab.Pad(size=40, dtype="i1"), ab.Concat(shift="", size=99)], ids=["checked", "shifted"]
+)
+def test_jax_compiles_for_no_length_that_all_samples_share(rule, compilations):
+    for length in (21, 22):
+        arrays = [np.arange(length, dtype="i4")] * 2
+        made = ab.batch(map(on_a_second_cpu, arrays), rules={"": rule})
+        assert_same(made, ab.batch(arrays, to="jax", rules={"": rule}))
+    assert not compilations
+    with pytest.raises(ab.DTypeError, match="300"):
+        ab.batch([on_a_second_cpu(np.int32([300]))], rules={"": ab.Pad(dtype="i1")})
+
+
+@pytest.mark.parametrize("pad", [False, True])
+def test_jax_stacks_samples_of_one_shape_on_their_device(pad, monkeypatch):
+    adapter = pytest.importorskip("anybatch_adapters.jax").JaxAdapter
+    monkeypatch.setattr(adapter, "fetch", lambda *_: pytest.fail("they went to the host"))
+    made = ab.batch([on_a_second_cpu(np.int32([n, 1])) for n in (2, 3)], pad=pad)
+    assert (made.device, made.tolist()) == (on_a_second_cpu(0).device, [[2, 1], [3, 1]])

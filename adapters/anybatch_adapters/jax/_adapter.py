@@ -83,6 +83,17 @@ class JaxAdapter(Adapter):
         with _wide_enough_for(arrays):
             return jax.device_put(arrays, shardings)
 
+    def emit_beside(self, array: NDArray[Any], resident: Any) -> jax.Array:
+        traced = isinstance(resident, jax.core.Tracer)
+        with _wide_enough_for([array]):
+            return jax.device_put(array, None if traced else resident.device)
+
+    def fetch(self, arrays: list[Any]) -> list[NDArray[Any]] | None:
+        # On the device, JAX would compile each operation for each sample's shape.
+        if any(isinstance(array, jax.core.Tracer) for array in arrays):
+            return None
+        return jax.device_get(arrays)
+
     def place(self, array: Any) -> jax.Array:
         if self._where is None:
             return array if isinstance(array, jax.Array) else jax.device_put(array)
