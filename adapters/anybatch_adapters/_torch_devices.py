@@ -14,6 +14,11 @@ _CURRENT_GPU = torch.device("cuda")
 _THIS_PROCESS = uuid.uuid4().int  # a pid would recur on another machine
 
 
+def is_cuda(device: object) -> bool:
+    """Tell whether an adapter's device has streams, and a bus that is worth sparing."""
+    return isinstance(device, torch.device) and device.type == "cuda"
+
+
 def current_choice(device: object) -> Choice | None:
     """Return the GPU that `device` means here, if that depends on the thread and is known."""
     # To ask any earlier would start CUDA, which a process that forks later can't use.

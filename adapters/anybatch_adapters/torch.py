@@ -1,6 +1,7 @@
 """Batches as torch tensors."""
 
 import copy
+import math
 import pickle
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,7 +16,16 @@ from numpy.typing import NDArray
 from torch.autograd import forward_ad
 
 from anybatch import Adapter, BatchError
-from anybatch_adapters._torch_devices import can_pin, current_choice, destination, must_block
+from anybatch_adapters._torch_devices import (
+    can_pin,
+    current_choice,
+    destination,
+    is_cuda,
+    must_block,
+)
+from anybatch_adapters._torch_packing import FEWEST, fits_a_block, in_one_transfer
+from anybatch_adapters._torch_pinning import expect_the_pinning_walk
+from anybatch_adapters._torch_streams import current_stream_again, on_the_copy_stream
 
 __all__ = ["TorchAdapter"]
 
@@ -129,8 +139,9 @@ class TorchAdapter(Adapter):
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any] | None:
         if not (self.pin_memory and can_pin()) or self.dtype_for(dtype) is None:
             return None
-        kind = _NATIVE.get(dtype) or _EXTENDED[dtype.name]
-        tensor = torch.empty(shape, dtype=kind, pin_memory=True)
+        if is_cuda(self.device) and fits_a_block(math.prod(shape) * dtype.itemsize):
+            return None  # it is pinned with the other small arrays
+        tensor = torch.empty(shape, dtype=_in_torch(dtype), device="cpu", pin_memory=True)
         array = self.to_host(tensor).view(_Pinned)
         array.tensor = tensor
         return array
@@ -142,27 +153,40 @@ class TorchAdapter(Adapter):
         tensor = getattr(array, "tensor", None)
         return self.place(_wrap(array) if tensor is None else tensor)
 
+    def emit_all(self, arrays: list[NDArray[Any]]) -> list[torch.Tensor]:
+        if self.device is not None and is_cuda(self.device):
+            return self._move_to_gpu(arrays)
+        return list(map(self.emit, arrays))
+
+    def emit_beside(self, array: NDArray[Any], resident: Any) -> torch.Tensor:
+        tensor = _wrap(array)
+        return tensor.to(
+            resident.device, non_blocking=not must_block(tensor.device, resident.device)
+        )
+
+    def move_ahead(self, arrays: list[Any]) -> tuple[list[Any], Callable[[], None]]:
+        if not is_cuda(self.device):
+            return super().move_ahead(arrays)
+        plain = [array if isinstance(array, np.ndarray) else _dense(array) for array in arrays]
+        return on_the_copy_stream(self._move_to_gpu, plain, self._destination())
+
     def place(self, array: Any) -> torch.Tensor:
         tensor: torch.Tensor = _dense(array).contiguous()
         if self.pin_memory and tensor.is_cpu and can_pin():
             tensor = tensor.pin_memory()
         if self.device is None:
             return tensor
-        device = destination(torch.device(self.device), self._choice)
+        device = self._destination()
+        expect_the_pinning_walk(device)
         return tensor.to(device, non_blocking=not must_block(tensor.device, device))
 
     def with_settings(self, function: Callable[[], Any]) -> Callable[[], Any]:
         grad, inference = torch.is_grad_enabled(), torch.is_inference_mode_enabled()
-        # Asking for the device would start CUDA, and forked workers couldn't. -1 chooses none.
-        device = torch.cuda.current_device() if torch.cuda.is_initialized() else -1
+        on_the_stream = current_stream_again()
 
         def call() -> Any:
             # inference_mode sets the grad mode too, so it comes first.
-            with (
-                torch.inference_mode(inference),
-                torch.set_grad_enabled(grad),
-                torch.cuda.device(device),
-            ):
+            with torch.inference_mode(inference), torch.set_grad_enabled(grad), on_the_stream():
                 return function()
 
         return call
@@ -180,6 +204,35 @@ class TorchAdapter(Adapter):
                 values = carry(self.to_host(_dense(array).detach()))
                 return _rebuilt, (values, cls, array.__getstate__(), array.requires_grad)
         return array.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
+
+    def _destination(self) -> torch.device:
+        assert self.device is not None
+        return destination(torch.device(self.device), self._choice)
+
+    def _move_to_gpu(self, arrays: list[Any]) -> list[torch.Tensor]:
+        """Move NumPy's arrays and plain tensors, the small ones in one transfer."""
+        small = [place for place, array in enumerate(arrays) if self._can_pack(array)]
+        packed = {}
+        # A subclass may have its own `emit` or `place`.
+        if len(small) >= FEWEST and type(self) is TorchAdapter:
+            packed = dict(zip(small, self._packed([arrays[i] for i in small]), strict=True))
+        return [packed[i] if i in packed else self._move(array) for i, array in enumerate(arrays)]
+
+    def _move(self, array: Any) -> torch.Tensor:
+        return self.emit(array) if isinstance(array, np.ndarray) else self.place(array)
+
+    def _can_pack(self, array: Any) -> bool:
+        if not fits_a_block(array.nbytes):
+            return False
+        if isinstance(array, np.ndarray):
+            return True
+        return array.dtype in _NATIVE_IN_TORCH and self.on_host(array) and _has_memory(array)
+
+    def _packed(self, arrays: list[Any]) -> list[torch.Tensor]:
+        values = [a if isinstance(a, np.ndarray) else a.numpy(force=True) for a in arrays]
+        device = self._destination()
+        expect_the_pinning_walk(device)
+        return in_one_transfer(values, [_in_torch(array.dtype) for array in values], device)
 
 
 class _Pinned(np.ndarray[Any, Any]):
@@ -237,6 +290,10 @@ def _rebuilt(values: NDArray[Any], cls: type, state: Any, requires_grad: bool) -
 
 def _requiring_grad(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.requires_grad_()
+
+
+def _in_torch(dtype: np.dtype[Any]) -> torch.dtype:
+    return _NATIVE.get(dtype) or _EXTENDED[dtype.name]
 
 
 def _wrap(array: NDArray[Any]) -> torch.Tensor:
