@@ -36,6 +36,8 @@ class FlatteningCollator(Collator):
         )
         # Flash attention takes only int32, whatever the option `dtypes` says.
         self._as_int32 = Batcher(to=self.options["to"], rules={"": Concat(dtype="int32")})
+        # torch's own copy would wake its threads, which then spin on the cores that ours need.
+        self._copy_of = Batcher(to=self.options["to"], rules={"": Concat()})
 
     def mode(self) -> dict[str, Any]:
         return {"flatten": True}
@@ -160,11 +162,12 @@ class FlatteningCollator(Collator):
 
     def _labels(self, batch: dict[str, Any], starts: Any, real_count: int) -> Any:
         """Return the batch's labels or tokens, ignored at each text's start and on filler."""
-        # Adding 0 copies in every framework, and keeps the class of a worker's arrays.
-        labels = batch["labels"] if "labels" in batch else batch["input_ids"] + 0
+        labels = batch.get("labels", batch["input_ids"])
         if not array_api_compat.is_writeable_array(labels):
             xp = array_api_compat.array_namespace(labels)
             return xp.where(batch["position_ids"] == 0, self.ignored, labels)
+        if "labels" not in batch:
+            labels = self._copy_of([labels])
         labels[0, starts] = self.ignored
         labels[0, real_count:] = self.ignored
         return labels
