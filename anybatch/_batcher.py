@@ -32,8 +32,8 @@ class Batcher:
     """A collate function: callable, picklable and thread-safe. It reuses large buffers.
 
     Args:
-        to: `"numpy"`, `"torch"`, `"jax"`, `"mlx"`, an `Adapter` or an array API namespace. By
-            default, the framework of the samples' arrays.
+        to: `"numpy"`, `"torch"`, `"jax"`, `"mlx"`, `"cupy"`, an `Adapter` or an array API
+            namespace. By default, the framework of the samples' arrays.
         pad: Make `Pad()` the default rule for arrays.
         rules: A rule or a function by path pattern.
         dtypes: Result dtypes to replace everywhere, such as `{"float64": "float32"}`.

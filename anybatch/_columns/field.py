@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from anybatch._columns.columns import Column, Holders
 from anybatch._columns.labels import unit_of
 from anybatch._columns.sources import read_one_by_one
 from anybatch._dtypes.join import join
-from anybatch._dtypes.names import canonical, number_kind
+from anybatch._dtypes.names import as_dtype, canonical, number_kind
 from anybatch._frameworks.adapter import Adapter
 from anybatch._frameworks.lookup import owner_of
 from anybatch._frameworks.stand_in import StandIn
@@ -94,12 +95,26 @@ def _framework_arrays(site: Site, holders: Holders, values: list[Any]) -> Column
                 # A layout takes a list for Python numbers, and all else for the rows of an array.
                 column = read_dense(site, holders, tuple(values), stacked)
                 return column._replace(frameworks=(owner,))
-            if not all(owner.on_host(value) for value in values):
-                return None
+            on_host = {owner.on_host(value) for value in values}
+            if on_host != {True}:
+                return None if True in on_host else _residents(site, holders, values, owner)
             sources = [owner.to_host(value) for value in values]
         except Exception:  # the closer look meets it again, and names the sample
             return None
     return _described(site, holders, values, sources, (owner,))
+
+
+def _residents(site: Site, holders: Holders, values: list[Any], owner: Adapter) -> Column | None:
+    """Return the column of arrays that stay where they are, if ranks agree and dtypes join."""
+    dtypes = tuple(map(as_dtype, dict.fromkeys([value.dtype for value in values])))
+    dtype, each_shape = join(dtypes), [value.shape for value in values]
+    if dtype is None or len(set(map(len, each_shape))) > 1:
+        return None
+    sizes = np.fromiter(chain.from_iterable(each_shape), np.int64)
+    shapes = sizes.reshape(len(values), len(each_shape[0]))
+    smallest, largest = tuple(shapes.min(axis=0).tolist()), tuple(shapes.max(axis=0).tolist())
+    column = Column(site, holders, values, values, dtype, dtypes, smallest, largest, shapes)
+    return column._replace(frameworks=(owner,), resident=True)
 
 
 def _described(

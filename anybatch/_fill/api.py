@@ -34,8 +34,9 @@ class ApiFill:
     def array(self) -> Any:
         """Return the batched field."""
         if self.fetched:
-            return self.shop.upload(filled_on_host(self.column, self.field, self.target))
-        values = self._values()
+            filled = filled_on_host(self.column, self.field, self.target)
+            return self.shop.upload(self.field.result_in(filled))
+        values = self.field.result_in(self._values())
         if self.field.placement.shift:
             values = self._shifted(values)
         return self._with_filler_at_the_end(values) if self.field.placement.sized else values

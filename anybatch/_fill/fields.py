@@ -67,9 +67,10 @@ def _fill_field(
     if api:
         array = api.array()
     else:
-        array = memory.allocate(field.placement.shape, schema.cast.dtype)
-        fill_host(array, column, field, target, copies)
-    arrays = {field.slot: array[0, ...] if schema.site.alone else array}
+        out = memory.allocate(field.placement.shape, schema.cast.dtype)
+        fill_host(out, column, field, target, copies)
+        array = field.result_in(out)
+    arrays = {field.slot: array}
     for what, cast in schema.added.items():
         used_at_once = api or cast.risky or column.masked
         later = None if used_at_once else copies.later

@@ -103,6 +103,10 @@ class FieldPlan(NamedTuple):
     placement: Placement
     only_stacked: bool
 
+    def result_in(self, filled: Any) -> Any:
+        """Return the filled array, or its one row if it stands for an array in a kept value."""
+        return filled[0, ...] if self.schema.site.alone else filled
+
 
 class Plan(NamedTuple):
     """All that will be allocated, and where each sample goes.

@@ -257,3 +257,12 @@ def test_jax_stacks_samples_of_one_shape_on_their_device(pad, monkeypatch):
     monkeypatch.setattr(adapter, "fetch", lambda *_: pytest.fail("they went to the host"))
     made = ab.batch([on_a_second_cpu(np.int32([n, 1])) for n in (2, 3)], pad=pad)
     assert (made.device, made.tolist()) == (on_a_second_cpu(0).device, [[2, 1], [3, 1]])
+
+
+def test_jax_compiles_for_no_length_of_a_kept_array(compilations):
+    for length in (301, 302):
+        samples = [{"x": on_a_second_cpu(np.arange(length, dtype="int32"))}]
+        (made,) = ab.batch(samples, rules={"x": ab.Keep(convert=True)})["x"]
+        assert made.device == samples[0]["x"].device
+        assert np.asarray(made).tolist() == list(range(length))
+    assert not compilations
