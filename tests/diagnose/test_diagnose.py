@@ -1,4 +1,5 @@
 import dataclasses
+import gc
 import inspect
 import itertools
 import pickle
@@ -386,7 +387,19 @@ class Named:
         return np.ones(2)
 
 
+@pytest.fixture
+def no_full_collection():
+    """One would empty Python's free lists, which look like growth as they fill up again."""
+    young, middle, old = gc.get_threshold()
+    gc.set_threshold(young, middle, 10**9)
+    yield
+    gc.set_threshold(young, middle, old)
+
+
 def peak(samples):
+    # Each measurement starts alike: with the free lists of tuples full, and no young garbage.
+    [tuple(range(size)) for size in range(1, 21) for _ in range(2000)]
+    gc.collect(1)
     tracemalloc.start()
     try:
         ab.diagnose(samples)
@@ -406,7 +419,7 @@ def peak(samples):
     ],
     ids=["steady", "new keys", "new shapes", "new axis names", "new errors"],
 )
-def test_memory_does_not_grow_with_the_dataset(make):
+def test_memory_does_not_grow_with_the_dataset(make, no_full_collection):
     def samples(count):
         return map(make, range(count))
 
