@@ -244,6 +244,7 @@ held = [next(batches) for _ in range(4)]
 print(len(segments()), *(worker.pid for worker in batches._workers), flush=True)
 sys.stdin.readline()
 if sys.argv[1] == "dead worker":
+    batches._timeout = 0  # so the loader looks at its workers itself, should it miss the signal
     try:
         try:
             os.kill(batches._workers[0].pid, signal.SIGKILL)
