@@ -111,6 +111,7 @@ def fill():
     while not enough.is_set():
         ab.batch(LARGE, threads=2)
 
+ab.batch(LARGE, threads=1)  # imports the adapter: no import survives a fork by another thread
 enough = threading.Event()
 threading.Thread(target=fill).start()
 for _ in range(8):
