@@ -236,8 +236,11 @@ bool carry_out_all(PyObject *capsules, Py_ssize_t threads)
     }
     if (fine && count) {
         Work work = {backlogs, backlogs + count, 0, is_worth_streaming(bytes)};
+        PyThreadState *thread = bytes >= UNLOCK_BYTES ? PyEval_SaveThread() : NULL;
         /* Less than a share is done before another thread has woken. */
         work_together(do_shares, &work, Py_MIN(threads, bytes / SHARE_BYTES));
+        if (thread)
+            PyEval_RestoreThread(thread);
     }
     PyMem_Free(backlogs);
     return fine;

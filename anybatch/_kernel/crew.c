@@ -88,15 +88,13 @@ void wait_for(PyThread_type_lock lock)
     PyThread_acquire_lock(lock, WAIT_LOCK);
 }
 
-/* Runs a task without the GIL, on this thread and up to `threads` - 1 others, until all return.
- * While another call has the crew, this thread works alone. */
+/* Runs a task on this thread and up to `threads` - 1 others, until all return. While another call
+ * has the crew, this thread works alone. It needs no GIL. */
 void work_together(Task task, void *work, Py_ssize_t threads)
 {
     int helpers = (int)Py_MIN(threads - 1, MAX_HELPERS);
     if (helpers <= 0 || !PyThread_acquire_lock(crew.in_use, NOWAIT_LOCK)) {
-        Py_BEGIN_ALLOW_THREADS
         task(work, NULL);
-        Py_END_ALLOW_THREADS
         return;
     }
     while (crew.size < helpers)
@@ -106,7 +104,6 @@ void work_together(Task task, void *work, Py_ssize_t threads)
     crew.work = work;
     fegetenv(&crew.rounding);
 
-    Py_BEGIN_ALLOW_THREADS
     for (int k = 0; k < helpers; k++)
         PyThread_release_lock(crew.helpers[k].called);
     task(work, crew.turn);
@@ -115,5 +112,4 @@ void work_together(Task task, void *work, Py_ssize_t threads)
         if (!PyThread_acquire_lock(crew.helpers[k].called, NOWAIT_LOCK))
             wait_for(crew.helpers[k].done);
     PyThread_release_lock(crew.in_use);
-    Py_END_ALLOW_THREADS
 }

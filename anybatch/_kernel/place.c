@@ -64,7 +64,8 @@ static bool read_filler(Job *job, PyObject *fill)
 static bool begin_job(Job *job, PyObject *out, Py_ssize_t sources, PyObject *fill, PyObject *later)
 {
     PyArrayObject *array = (PyArrayObject *)out;
-    if (!PyArray_CheckExact(out) || !PyArray_IS_C_CONTIGUOUS(array) ||
+    /* It may be of a subclass, as pinned memory is. */
+    if (!PyArray_Check(out) || !PyArray_IS_C_CONTIGUOUS(array) ||
         !PyArray_ISWRITEABLE(array) || !PyArray_NDIM(array) || !view_array(out, &job->out) ||
         !choose_cast(job->out.dtype, job->out.dtype, &job->cast) ||
         (later != Py_None && !PyList_CheckExact(later)))

@@ -2,6 +2,8 @@
 
 import math
 import sys
+import sysconfig
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -110,6 +112,38 @@ def test_many_small_sources_are_copied_at_once(native):
     native.stack(out, sources, sizes([[3]] * len(sources), 1), None, None, later)
     assert not later
     assert (out.ravel() == np.arange(math.prod(out.shape))).all()
+
+
+def test_an_output_of_a_subclass_as_pinned_memory_is(native):
+    class Pinned(np.ndarray):
+        pass
+
+    source = noise((3, 200_000), "f4")
+    out = np.zeros_like(source).view(Pinned)
+    shared(native, native.stack, 2)(out, list(source), sizes([[200_000]] * 3, 1), None, None)
+    assert same_bits(out, source)
+
+
+@pytest.mark.skipif(sysconfig.get_config_var("Py_GIL_DISABLED"), reason="needs the GIL")
+def test_a_small_batch_keeps_the_gil_which_a_busy_thread_would_not_soon_give_back(native):
+    def count_turns():
+        while not enough.wait(1e-5):
+            turns.append(None)
+
+    sources, out, later = [np.ones(40_000)] * 2, np.zeros((2, 40_000)), []
+    table, turns, enough = sizes([[40_000]] * 2, 1), [], threading.Event()
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1000)
+    try:
+        threading.Thread(target=count_turns).start()
+        before = len(turns)
+        for threads in [1, 2] * 200:
+            native.stack(out, sources, table, None, None, later)
+            native.carry_out(later, threads)
+        assert len(turns) == before
+    finally:
+        enough.set()
+        sys.setswitchinterval(interval)
 
 
 def test_work_that_cannot_be_carried_out_is_an_error(kernel):
