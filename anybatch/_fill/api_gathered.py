@@ -44,7 +44,8 @@ def gathered(shop: Workshop, column: Column, field: FieldPlan, target: Adapter) 
     order = on_host + [place for group in by_dtype.values() for place in group]
 
     index = _index(column, field, target, _numbered(arrays, order))
-    return xp.reshape(xp.take(xp.concat(runs), shop.upload(index.ravel()), axis=0), index.shape)
+    flat = xp.take(xp.concat(runs), shop.upload(index.ravel()), axis=0)
+    return shop.own_copy(xp.reshape(flat, index.shape))
 
 
 def _flat(xp: Any, array: Any) -> Any:

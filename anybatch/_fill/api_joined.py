@@ -1,6 +1,5 @@
 """One stack or concat for a whole field, with no index: the route of most fields, of any size."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -77,6 +76,5 @@ def _padded(
     if gap := row_count * size - end:
         parts.append(shop.blank((*before, gap, *after), dtype))
     folded = xp.reshape(xp.concat(parts, axis=axis), (*before, row_count, size, *after))
-    # Flattening puts the elements in C order, if moving the rows to the front has not left them so.
-    flat = xp.reshape(xp.moveaxis(folded, axis, 0), (math.prod(placement.shape),))
-    return xp.reshape(flat, placement.shape)
+    others = [other for other in range(folded.ndim) if other != axis]
+    return shop.own_copy(xp.permute_dims(folded, (axis, *others)))

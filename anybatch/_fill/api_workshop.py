@@ -52,6 +52,10 @@ class Workshop:
             source = self.xp.real(source)
         return source if source.dtype == wanted else self.xp.astype(source, wanted)
 
+    def own_copy(self, view: Any) -> Any:
+        """Return a view's values in an array of their own: torch limits what a view may do."""
+        return self.xp.concat([view])
+
     def cast_on_host(self, source: NDArray[Any]) -> NDArray[Any]:
         """Return a copy in the field's dtype, with filler in the masked cells."""
         array = np.empty(source.shape, self.dtype)

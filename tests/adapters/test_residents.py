@@ -123,8 +123,8 @@ def test_each_element_gets_the_gradients_of_its_places(name, route, monkeypatch)
     ("shape", "operations", "copies"),
     [
         (lambda n: (3, 200, 200), {"stack": 1}, 1),
-        (lambda n: (500 + n, 256), {"cat": 1}, 1),
-        (lambda n: (2, 50_000 + n), {"cat": 1, "clone": 1, "_unsafe_view": 1}, 3),
+        (lambda n: (500 + n, 256), {"cat": 2}, 2),
+        (lambda n: (2, 50_000 + n), {"cat": 2}, 2),
     ],
     ids=["equal", "first axis", "last axis"],
 )
@@ -133,6 +133,25 @@ def test_large_samples_take_no_index(shape, operations, copies):
     with Operations() as seen:
         made = ab.batch(samples, pad=True)
     assert seen.counts == operations and seen.bytes == copies * made.nbytes
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_batch_is_no_view_and_so_may_change_in_place(name):
+    samples, options = case(name, 6, in_a_graph)
+    with torch.no_grad():
+        frozen = ab.batch(samples, **options)["x"]
+    frozen += torch.ones((), requires_grad=True)
+    assert frozen.requires_grad and frozen.is_contiguous()
+    assert not ab.batch(samples, **options)["x"].detach_().requires_grad
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_padding_under_vmap(axis):
+    def padded(x):
+        return ab.batch([x, x.narrow(axis, 0, 1)], pad=True)
+
+    values = torch.arange(12.0).reshape(2, 2, 3)
+    assert torch.equal(torch.func.vmap(padded)(values), torch.stack([*map(padded, values)]))
 
 
 def test_large_samples_that_differ_on_two_axes_take_no_index_either():
