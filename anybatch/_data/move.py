@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection
 from functools import cache, partial
 from typing import Any
 
-from anybatch._data.move_array import Ready, in_class_of, is_array, prepared, prepared_per_sample
-from anybatch._errors import ShapeError, field_name
+from anybatch._data.move_array import Ready, in_class_of, is_array, moved_alone, prepared
+from anybatch._errors import BatchError, ShapeError, field_name
 from anybatch._frameworks.adapter import Adapter
 from anybatch._trees.kept import all_immutable
 from anybatch._trees.walk import map_tree
@@ -28,14 +28,14 @@ def move_batch(made: Any, target: Adapter) -> tuple[Any, Callable[[], None]]:
     outcomes: list[Any] = []  # for each array, in the order of the walk
 
     def prepare(path: str, array: Any, per_sample: bool) -> Any:
-        outcome = (
-            prepared_per_sample(array, target) if per_sample else prepared(path, array, target)
-        )
-        outcomes.append(outcome)
+        outcomes.append(prepared(target, path, array, per_sample))
         return array
 
     _map_arrays(prepare, made, row_counts)
-    moved, take = target.move_ahead([one.array for one in outcomes if type(one) is Ready])
+    try:
+        moved, take = target.move_ahead([one.array for one in outcomes if type(one) is Ready])
+    except BatchError:  # only one at a time shows which it refuses, and whether that matters
+        return _map_arrays(partial(moved_alone, target), made, row_counts), lambda: None
     each_outcome, each_moved = iter(outcomes), iter(moved)
 
     def replace(path: str, array: Any, per_sample: bool) -> Any:

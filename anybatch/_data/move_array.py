@@ -27,17 +27,21 @@ def is_array(value: Any) -> bool:
     return (hasattr(value, "__dlpack__") and hasattr(value, "shape")) or bool(owner_of(value))
 
 
-def prepared(path: str, array: Any, target: Adapter) -> Any:
-    """Return a batched array as `Ready`, or else as the batch is to hold it.
+def prepared(target: Adapter, path: str, array: Any, per_sample: bool) -> Any:
+    """Return an array as `Ready`, or else as the batch is to hold it.
 
-    That is NumPy's if the target has no dtype for it.
+    That is NumPy's if the target has no dtype for it. In a per-sample list, only the target's own
+    arrays move, as `Keep(convert=True)` makes them.
     """
     if target.owns(type(array)):
-        _check_shards(path, array, target)
-        try:
-            return Ready(array) if _is_ordinary(array, target) else _placed(array, target)
-        except BatchError as refusal:
-            raise error(type(refusal), path, f"can't be moved: {refusal}") from refusal
+        if not per_sample:
+            _check_shards(path, array, target)
+        with_the_rest = not per_sample or target.unsharded() is target
+        if with_the_rest and _is_ordinary(array, target):
+            return Ready(array)
+        return _placed(target, path, array, per_sample)
+    if per_sample:
+        return array
 
     host = _on_host(path, array)
     dtype = target.dtype_for(canonical(host.dtype))
@@ -50,17 +54,14 @@ def prepared(path: str, array: Any, target: Adapter) -> Any:
     return Ready(np.require(host, requirements=["C_CONTIGUOUS", "WRITEABLE", "ALIGNED"]))
 
 
-def prepared_per_sample(array: Any, target: Adapter) -> Any:
-    """As `prepared`, but only the target's own arrays move, as `Keep(convert=True)` makes."""
-    if not target.owns(type(array)):
-        return array
-    unsharded = target.unsharded()
-    if unsharded is target and _is_ordinary(array, target):
-        return Ready(array)
-    try:
-        return _placed(array, unsharded)
-    except BatchError:  # such as a sparse tensor, which was kept for that reason
-        return array
+def moved_alone(target: Adapter, path: str, array: Any, per_sample: bool) -> Any:
+    """Return an array as the batch is to hold it, moved at once."""
+    outcome = prepared(target, path, array, per_sample)
+    if type(outcome) is not Ready:
+        return outcome
+    if target.owns(type(array)):
+        return _placed(target, path, array, per_sample)
+    return target.emit(outcome.array)
 
 
 def in_class_of(array: Any, moved: Any, target: Adapter) -> Any:
@@ -82,8 +83,15 @@ def _is_ordinary(array: Any, target: Adapter) -> bool:
     return True
 
 
-def _placed(array: Any, target: Adapter) -> Any:
-    return in_class_of(array, target.place(array), target)
+def _placed(target: Adapter, path: str, array: Any, per_sample: bool) -> Any:
+    """Return one of the target's own arrays on its device."""
+    try:
+        moved = (target.unsharded() if per_sample else target).place(array)
+    except BatchError as refusal:
+        if per_sample:  # such as a sparse tensor, which was kept for that reason
+            return array
+        raise error(type(refusal), path, f"can't be moved: {refusal}") from refusal
+    return in_class_of(array, moved, target)
 
 
 def _on_host(path: str, array: Any) -> NDArray[Any]:

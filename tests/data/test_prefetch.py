@@ -379,3 +379,20 @@ def test_a_batch_that_fails_to_arrive_ends_the_run_and_is_not_counted():
     with pytest.raises(OSError):
         next(batches)
     assert threads() == before and list(batches) == [] and batches.state_dict() == state
+
+
+def test_an_array_that_the_target_refuses_is_named_unless_it_was_kept():
+    torch = pytest.importorskip("torch")
+    from anybatch_adapters.torch import TorchAdapter
+
+    class Picky(TorchAdapter):
+        def place(self, array):
+            if array.dtype == torch.float64:
+                raise ab.BatchError("this device has no float64")
+            return super().place(array)
+
+    wide = torch.ones(3, dtype=torch.float64)
+    with pytest.raises(ab.BatchError, match="'x' can't be moved: this device has no float64"):
+        next(ab.prefetch([{"x": wide}], Picky()))
+    (made,) = ab.prefetch([{"x": np.float32([1]), "kept": [wide]}], Picky())
+    assert torch.equal(made["x"], torch.ones(1)) and made["kept"][0] is wide
