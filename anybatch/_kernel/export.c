@@ -28,6 +28,23 @@ void view_exported(PyObject *object, Py_ssize_t index, View *view, PyObject **ar
     *array = Py_NewRef(PyTuple_GET_ITEM(exported->arrays, index));
 }
 
+/* As `take_alike`: two arrays are alike if their rows differ in nothing but the data. */
+Py_ssize_t take_exported(PyObject *object, Py_ssize_t first, char *to, npy_intp bytes)
+{
+    const Exported *exported = (Exported *)object;
+    const npy_intp *like = row_of(exported, first - 1);
+    Py_ssize_t index = first;
+    for (; index < PyTuple_GET_SIZE(exported->arrays); index++) {
+        const npy_intp *row = row_of(exported, index);
+        for (int k = 1; k < 2 + 2 * exported->rank; k++)
+            if (row[k] != like[k])
+                return index - first;
+        if (to)
+            memmove(to + (index - first) * bytes, (const char *)row[0], bytes);
+    }
+    return index - first;
+}
+
 static bool note_view(Exported *exported, Py_ssize_t index)
 {
     PyObject *array = PyTuple_GET_ITEM(exported->arrays, index);

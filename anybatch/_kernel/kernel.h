@@ -148,6 +148,7 @@ static inline void foresee_item(PyObject *list, Py_ssize_t index)
 extern PyTypeObject ExportedType;
 
 void view_exported(PyObject *exported, Py_ssize_t index, View *view, PyObject **array);
+Py_ssize_t take_exported(PyObject *exported, Py_ssize_t first, char *to, npy_intp bytes);
 
 /* The length of a list of arrays or of what `export` made of one, and -1 for anything else. */
 static inline Py_ssize_t count_arrays(PyObject *arrays)

@@ -160,14 +160,15 @@ static Py_ssize_t take_from_list(PyObject *list, Py_ssize_t first, Py_ssize_t co
                            : take_of_rank(list, first, like, like->rank, to, bytes);
 }
 
-/* Counts the NumPy arrays from `first` on that have the dtype, shape and strides of `like`, as
- * most columns do throughout. Unless `to` is NULL, it copies `bytes` of each there, end to end.
- * No Python code runs meanwhile, so this is much quicker than to hold and view each. */
+/* Counts the arrays from `first` on that have the dtype, shape and strides of the one before them,
+ * `like`, as most columns do throughout. Unless `to` is NULL, it copies `bytes` of each there, end
+ * to end. No Python code runs meanwhile, so this is much quicker than to hold and view each. */
 Py_ssize_t take_alike(PyObject *arrays, Py_ssize_t first, Py_ssize_t count, const View *like,
                       char *to, npy_intp bytes)
 {
-    Py_ssize_t taken = 0;
-    if (PyList_CheckExact(arrays))
-        LOCKED(arrays, taken = take_from_list(arrays, first, count, like, to, bytes));
+    if (!PyList_CheckExact(arrays))
+        return take_exported(arrays, first, to, bytes);
+    Py_ssize_t taken;
+    LOCKED(arrays, taken = take_from_list(arrays, first, count, like, to, bytes));
     return taken;
 }

@@ -113,3 +113,13 @@ def test_an_export_holds_its_tensors_for_just_as_long_as_it_lives(kernel):
         del exported
         after = sys.getrefcount(sources[0])
         assert after == before
+
+
+@pytest.mark.parametrize("odd", [torch.t, torch.Tensor.int], ids=["strides", "dtype"])
+def test_one_odd_tensor_ends_a_run_of_alike_ones(kernel, odd):
+    tensors = list(torch.arange(45.0).reshape(5, 3, 3))
+    tensors[2] = odd(tensors[2])
+    exported, out = kernel.export(tensors), np.zeros((5, 3, 3), "f4")
+    kernel.stack(out, exported, np.broadcast_to(np.int64([3, 3]), (5, 2)), None, None)
+    assert out.tolist() == [tensor.tolist() for tensor in tensors]
+    assert set(kernel.describe(exported)[0]) == {tensor.numpy().dtype for tensor in tensors}
