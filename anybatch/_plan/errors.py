@@ -33,7 +33,8 @@ from anybatch._trees.containers import is_record
 def several_frameworks(paths: Mapping[str, str]) -> BatchError:
     """`paths` has a field for each framework's name."""
     found = [f"{name} in {field_name(path)}" for name, path in sorted(paths.items())]
-    names = [name for name in sorted(paths) if name in ("torch", "jax")] or ["numpy"]
+    targets = ("torch", "jax", "mlx", "cupy")  # those that `to` takes by name
+    names = [name for name in sorted(paths) if name in targets] or ["numpy"]
     fixes = [Fix({"to": name}, f"make them all {name} arrays") for name in names]
     problem = f"holds arrays of several frameworks: {', '.join(found)}"
     return fault(BatchError, "", problem, advice="Choose one:", fixes=fixes)

@@ -7,6 +7,7 @@ import ml_dtypes
 import mlx.core as mx
 import numpy as np
 import pytest
+import torch
 
 import anybatch as ab
 from tests.support import assert_same, check, loader
@@ -147,3 +148,8 @@ def test_to_every_other_target(collate, to):
 def test_pack():
     (row,) = ab.pack([{"x": in_mlx([2**60 + 1])}, {"x": in_mlx([2])}], 3)
     check(row["x"], [2**60 + 1, 2, 0])
+
+
+def test_beside_another_framework_it_is_offered_as_the_target():
+    with pytest.raises(ab.BatchError, match='to="mlx"'):
+        ab.batch([mx.ones(1), torch.ones(1)])
