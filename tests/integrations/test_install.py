@@ -80,7 +80,8 @@ def install_and_use(requirement, folder, **environment):
     assert "diagnose" in run(folder / "env/bin/anybatch", "--help", cwd=folder)
     result, adapters = run(folder / "env/bin/python", "-c", USE, cwd=folder).splitlines()
     public = "grain jax mlx monai numpy ray torch torchio transformers"
-    assert adapters == f"_presets _torch_devices {public}"
+    private = "_presets _torch_devices _torch_packing _torch_pinning _torch_streams"
+    assert adapters == f"{private} {public}"
     return result
 
 
