@@ -220,6 +220,8 @@ def outline(batch):
 @example([{"x": [[], []]}, {"x": [[[2]], [[2]]]}])
 @example([{"x": [[[2, 2]], []]}, {"x": [[[], []], []]}])
 @example([{"x": None}, {"x": "text"}])
+@example([{}, {"x": []}])
+@example([{}, {"x": "text"}])
 @example([{"x": None, "y": 1}, {"x": [np.array([2**63], "uint64")], "y": None}])
 @example([[[{}], []], [[], []]])
 def test_the_options_give_every_subset_one_outline(samples):

@@ -222,6 +222,7 @@ class _Advisor:
             advice.settings.append(Setting("rules", field.path, Keep()))
         if field.has_kind(GAP):
             advice.settings.append(Setting("missing", field.path, "keep"))
+            advice.needs_example = not drops  # or a batch in which all lack it would have no list
 
         ending = f". {cure}" if cure else ""
         if self.takes_only_arrays:
