@@ -1,6 +1,7 @@
 """Reading samples against an example, which fixes the keys, dtypes and ranks of every batch."""
 
 from collections.abc import Hashable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,7 @@ class Example:
     """The example, read once.
 
     Attributes:
-        nodes: What it has at each path: a `Column` for an array, and else the tree's node.
+        nodes: What it has at each site's trail: a `Column` for an array, and else the tree's node.
         for_jax: Whether static fields count as `Same`.
         beside_jax: The example to use if the samples make JAX the target, where that matters.
     """
@@ -56,19 +57,31 @@ class Example:
         self.for_jax = reader.for_jax
         may_go_to_jax = reader.met_static and options.to is None and not self.for_jax
         self.beside_jax = Example(options, for_jax=True) if may_go_to_jax else None
-        self.nodes: dict[str, Any] = {}
-        for path, found in reader.nodes.items():
+        self.nodes: dict[tuple[str, ...], Any] = {}
+        for trail, found in reader.by_trail.items():
             node: Any = found.node if type(found) is Gapped else found
             if type(node) is Slot and node.field is not None:
                 node = columns.fields[node.field]
             _check_it_is_fixed(node)
-            self.nodes[path] = node
+            self.nodes[trail] = node
 
 
-def _read_alone(options: Options, for_jax: bool) -> tuple[Columns, Reader]:
+class _Recorder(Reader):
+    """Notes each site's node. Paths won't do: a key that is empty or has a dot may repeat one."""
+
+    @cached_property
+    def by_trail(self) -> dict[tuple[str, ...], Node]:
+        return {}
+
+    def _visit(self, site: Site, values: Any, holders: Holders) -> Node:
+        node = self.by_trail[site.trail] = super()._visit(site, values, holders)
+        return node
+
+
+def _read_alone(options: Options, for_jax: bool) -> tuple[Columns, _Recorder]:
     if not for_jax:
-        return read_freely([options.example], [0], options, row_count=1)
-    reader = Reader(options, [0], row_count=1, for_jax=True)
+        return read_freely([options.example], [0], options, row_count=1, reader_class=_Recorder)
+    reader = _Recorder(options, [0], row_count=1, for_jax=True)
     return reader.read([options.example]), reader
 
 
@@ -101,7 +114,7 @@ class ExampleReader(Reader):
     def _visit(self, site: Site, values: Any, holders: Holders) -> Node:
         if type(site.rule) is Drop:
             return Nothing(dropped=True)
-        expected = self.expected[site.path]
+        expected = self.expected[site.trail]
         if type(values) is not list:
             if type(expected) is (Branch if type(values) is Table else Column):
                 return self._visit_table(site, values, holders)
@@ -135,7 +148,7 @@ class ExampleReader(Reader):
 
     def _visit_present(self, site: Site, values: list[Any], holders: Holders) -> Node:
         """Read the values of a field, of which there may be none."""
-        expected = self.expected[site.path]
+        expected = self.expected[site.trail]
         if type(expected) not in (Column, Branch):
             return self._visit_whole(site, values, holders)
         if not values and type(expected) is Branch:
@@ -152,7 +165,7 @@ class ExampleReader(Reader):
         raise self._unlike(site, values, holders)
 
     def _visit_whole(self, site: Site, values: list[Any], holders: Holders) -> Node:
-        expected = self.expected[site.path]
+        expected = self.expected[site.trail]
         if type(expected) is Shared and all(value is ABSENT for value in values):
             return Shared(site, copied(expected.values, 0))  # a static field has no filler
         if not site.whole:  # the example has an object here, such as a string
@@ -167,7 +180,7 @@ class ExampleReader(Reader):
     def _array(self, column: Column) -> Slot:
         if column.site.alone:
             return super()._array(column)
-        expected = self.expected[column.site.path]
+        expected = self.expected[column.site.trail]
         if type(expected) is not Column:
             raise self._unlike(column.site, column.values, column.holders)
         only_empty = column.blank or (column.largest == (0,) and expected.rank > 1)
@@ -192,7 +205,7 @@ class ExampleReader(Reader):
         keys: tuple[Hashable, ...],
         parts: Sequence[Any],
     ) -> Branch:
-        expected = self.expected[site.path]
+        expected = self.expected[site.trail]
         if type(expected) is not Branch or not _stands_for(container, expected.container):
             if type(expected) is Branch and container[0] is expected.container[0]:
                 raise errors.context_unlike_the_example(site.path, container, expected, holders)
@@ -211,10 +224,10 @@ class ExampleReader(Reader):
         return super()._children(site, values, holders, expected.container, own_keys, own_parts)
 
     def _static_keys(self, site: Site, values: list[Any] | None) -> frozenset[str]:
-        return super()._static_keys(site, self.expected[site.path].values)
+        return super()._static_keys(site, self.expected[site.trail].values)
 
     def _unlike(self, site: Site, values: Any, holders: Holders) -> BatchError:
-        own = self.expected[site.path].values[0]
+        own = self.expected[site.trail].values[0]
         return errors.unlike_the_example(site.path, own, values, holders.indices)
 
 

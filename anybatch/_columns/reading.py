@@ -6,7 +6,7 @@ from typing import Any
 from anybatch._columns import errors
 from anybatch._columns.columns import Columns
 from anybatch._columns.example import Example, ExampleReader
-from anybatch._columns.structure import read_freely
+from anybatch._columns.structure import Reader, read_freely
 from anybatch._columns.tables import Table
 from anybatch._options.options import Options
 
@@ -32,4 +32,4 @@ def read(
         raise errors.too_many_samples(indices, options.rows, row_count)
     if example:
         return ExampleReader(example, options, indices, row_count).read(samples)
-    return read_freely(samples, indices, options, row_count)[0]
+    return read_freely(samples, indices, options, row_count, Reader)[0]

@@ -4,7 +4,7 @@ Throughout, `values` holds one path's values, and `holders` says which samples t
 """
 
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -62,18 +62,20 @@ from anybatch._trees.kinds import (
 from anybatch._trees.paths import MAX_DEPTH, OverLimit, TooDeep
 from anybatch._trees.pytrees import static_fields
 
+R = TypeVar("R", bound="Reader")
+
 
 def read_freely(
-    samples: Any, indices: Sequence[int], options: Options, row_count: int
-) -> tuple[Columns, "Reader"]:
+    samples: Any, indices: Sequence[int], options: Options, row_count: int, reader_class: type[R]
+) -> tuple[Columns, R]:
     """Return the columns of samples that no example constrains, and the reader that made them."""
     to_jax = options.to is not None and options.to.name == "jax"
-    reader = Reader(options, indices, row_count, for_jax=to_jax)
+    reader = reader_class(options, indices, row_count, for_jax=to_jax)
     columns = reader.read(samples)
     if reader.met_static and options.to is None:  # only now is the target known
         names = {one.name for column in columns.fields for one in column.frameworks}
         if names == {"jax"}:
-            reader = Reader(options, indices, row_count, for_jax=True)
+            reader = reader_class(options, indices, row_count, for_jax=True)
             columns = reader.read(samples)
     return columns, reader
 

@@ -189,3 +189,10 @@ def test_axes_that_the_example_lacks_are_the_same_error_where_the_field_is_absen
     for sample in (example, {"grid": np.eye(2)}):
         with pytest.raises(ab.ShapeError, match=r"'x' has rank ., which doesn't suit"):
             ab.batch([sample], **options)
+
+
+def test_keys_that_repeat_a_path_keep_their_own_dtypes():
+    example = {"": np.int8(0), "a.b": np.int16(0), "a": {"b": np.float32(0)}}
+    made = ab.batch([{"": 1, "a.b": 2, "a": {"b": 3}}], example=example)
+    arrays = made[""], made["a.b"], made["a"]["b"]
+    assert [(a.dtype, a.tolist()) for a in arrays] == [("i1", [1]), ("i2", [2]), ("f4", [3])]

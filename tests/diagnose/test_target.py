@@ -221,6 +221,7 @@ def outline(batch):
 @example([{"x": [[[2, 2]], []]}, {"x": [[[], []], []]}])
 @example([{"x": None}, {"x": "text"}])
 @example([{}, {"x": []}])
+@example([{"a": 1, "": 1}, {"": 1}])
 @example([{}, {"x": "text"}])
 @example([{"x": None, "y": 1}, {"x": [np.array([2**63], "uint64")], "y": None}])
 @example([[[{}], []], [[], []]])
