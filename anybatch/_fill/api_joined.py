@@ -1,5 +1,6 @@
 """One stack or concat for a whole field, with no index: the route of most fields, of any size."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -77,4 +78,6 @@ def _padded(
         parts.append(shop.blank((*before, gap, *after), dtype))
     folded = xp.reshape(xp.concat(parts, axis=axis), (*before, row_count, size, *after))
     others = [other for other in range(folded.ndim) if other != axis]
-    return shop.own_copy(xp.permute_dims(folded, (axis, *others)))
+    # Flattening puts the elements in C order, if moving the rows to the front has not left them so.
+    flat = xp.reshape(xp.permute_dims(folded, (axis, *others)), (math.prod(placement.shape),))
+    return shop.own_copy(xp.reshape(flat, placement.shape))

@@ -124,7 +124,7 @@ def test_each_element_gets_the_gradients_of_its_places(name, route, monkeypatch)
     [
         (lambda n: (3, 200, 200), {"stack": 1}, 1),
         (lambda n: (500 + n, 256), {"cat": 2}, 2),
-        (lambda n: (2, 50_000 + n), {"cat": 2}, 2),
+        (lambda n: (2, 50_000 + n), {"cat": 2, "clone": 1, "_unsafe_view": 1}, 4),
     ],
     ids=["equal", "first axis", "last axis"],
 )
@@ -143,6 +143,13 @@ def test_a_batch_is_no_view_and_so_may_change_in_place(name):
     frozen += torch.ones((), requires_grad=True)
     assert frozen.requires_grad and frozen.is_contiguous()
     assert not ab.batch(samples, **options)["x"].detach_().requires_grad
+
+
+@pytest.mark.parametrize("name", ["right", "center", "two axes"])
+def test_a_batch_is_c_contiguous_in_a_library_that_keeps_layouts(name):
+    device = array_api_strict.Device("device1")
+    samples, options = case(name, 6, lambda a: array_api_strict.asarray(a, device=device))
+    assert np.from_dlpack(ab.batch(samples, **options)["x"]).flags.c_contiguous
 
 
 @pytest.mark.parametrize("axis", [0, 1])
