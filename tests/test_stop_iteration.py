@@ -168,6 +168,34 @@ def test_an_adapters_methods(monkeypatch, name):
     check_each_stop(lambda: ab.batch(samples, pad=True, to="numpy"))
 
 
+@pytest.mark.parametrize("name", ["emit", "dtype_for", "move_ahead", "take"])
+def test_the_methods_of_an_adapter_that_prefetch_moves_to(name):
+    class Target(ab.Adapter):
+        name = "stopping"
+
+        def owns(self, cls):
+            return False
+
+        def to_host(self, array):
+            return array
+
+        def emit(self, array):
+            return burn_in("emit", array)
+
+        def dtype_for(self, dtype):
+            return burn_in("dtype_for", dtype)
+
+        def move_ahead(self, arrays):
+            moved, _ = super().move_ahead(burn_in("move_ahead", arrays))
+            return moved, lambda: burn_in("take")
+
+    def burn_in(method, result=None):
+        return Fuse.burn(result) if method == name else result
+
+    batches = [{"x": np.full(2, n)} for n in range(3)]
+    check_each_stop(lambda: list(ab.prefetch(batches, Target())))
+
+
 def test_pack():
     samples = [Lazy(x=Foreign(n)) for n in range(3)]
     check_each_stop(lambda: list(ab.pack(samples, 2)))

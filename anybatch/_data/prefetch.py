@@ -12,6 +12,7 @@ from anybatch._errors import BatchError
 from anybatch._frameworks.adapter import Adapter
 from anybatch._frameworks.lookup import resolve
 from anybatch._options.arguments import whole_number
+from anybatch._trees.stopping import stopped
 
 
 def prefetch(batches: Iterable[Any], to: Any, size: int = 2) -> "Prefetcher":
@@ -68,7 +69,7 @@ class Prefetcher(Generator[Any, None, None]):
     def send(self, value: None) -> Any:
         try:
             made, take, bookmark = self._batches.send(value)
-            take()
+            _without_stopping(take)
         except BaseException:
             self._input = None
             self._batches.close()
@@ -110,7 +111,15 @@ def _read_and_move(
     """Return the next batch, moved, what its taker must call first, and the place after it."""
     made = next(source)
     bookmark = _bookmark_or_error(source)
-    return *move_batch(made, target), bookmark
+    return *_without_stopping(move_batch, made, target), bookmark
+
+
+def _without_stopping(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call what runs an adapter's code. Only the source may end the batches."""
+    try:
+        return function(*arguments)
+    except StopIteration as error:
+        raise stopped("moving a batch") from error
 
 
 def _bookmark_or_error(source: Source) -> Bookmark | Exception:

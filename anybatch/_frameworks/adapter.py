@@ -49,7 +49,7 @@ class Adapter(ABC):
 
     def emit_all(self, arrays: list[NDArray[Any]]) -> list[Any]:
         """Do as `emit` does for the arrays of one batch, where one step for all is quicker."""
-        return list(map(self.emit, arrays))
+        return [self.emit(array) for array in arrays]
 
     def dtype_for(self, dtype: np.dtype[Any]) -> np.dtype[Any] | None:
         """Return the dtype in which the framework holds `dtype`, or `None` to leave it as NumPy.
