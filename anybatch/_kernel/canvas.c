@@ -2,11 +2,24 @@
 #include "vector.h"
 
 enum {
-    STREAM_OUTPUT_BYTES = 4 << 20, /* from here on, a batch and its first read gain together */
-    LANES = 4,                     /* a processor fetches ahead in several places at once */
-    LANE_BYTES = 4096,             /* but only within a page */
+    LANES = 4,         /* a processor fetches ahead in several places at once */
+    LANE_BYTES = 4096, /* but only within a page */
     PREFETCH_BYTES = 1024,
 };
+
+/* From this size on, an output and its first read gain together by streaming. AMD's last cache
+ * takes writes faster than its memory does, so there an output must first crowd that cache. */
+enum { STREAM_OUTPUT_BYTES = 4 << 20, AMD_STREAM_OUTPUT_BYTES = 16 << 20 };
+/* What one lane writes before the next has its turn. AMD's stores are slow if lanes alternate. */
+enum { BURST_BYTES = CACHE_LINE, AMD_BURST_BYTES = 512 };
+
+bool streams_as_amd;
+
+PyObject *try_stream_as_amd(PyObject *const *args)
+{
+    streams_as_amd = args[0] == Py_True;
+    return Py_NewRef(Py_None);
+}
 
 /* `item` is NULL for zeros. Returns false if it is too long to repeat. */
 bool set_filler(Canvas *canvas, const char *item)
@@ -38,16 +51,23 @@ static inline void stream_line(char *to, const char *from)
 
 #if X86
 /* Streams whole cache lines in several lanes side by side. Returns the bytes that it has done. */
+VECTORIZED SPECIALIZED npy_intp stream_bursts(char *to, const char *from, npy_intp bytes, int burst)
+{
+    const npy_intp lane = bytes / (LANES * burst) * burst;
+    for (npy_intp done = 0; done < lane; done += burst)
+        for (npy_intp first = done; first < LANES * lane; first += lane)
+            for (npy_intp at = first; at < first + burst; at += CACHE_LINE) {
+                _mm_prefetch((const char *)((uintptr_t)from + at + PREFETCH_BYTES), _MM_HINT_T1);
+                for (npy_intp k = at; k < at + CACHE_LINE; k += VECTOR_BYTES)
+                    _mm256_stream_si256((void *)(to + k), load_vector(from + k));
+            }
+    return LANES * lane;
+}
+
 VECTORIZED static npy_intp stream_lanes(char *to, const char *from, npy_intp bytes)
 {
-    const npy_intp lane = bytes / (LANES * CACHE_LINE) * CACHE_LINE;
-    for (npy_intp line = 0; line < lane; line += CACHE_LINE)
-        for (npy_intp at = line; at < LANES * lane; at += lane) {
-            _mm_prefetch((const char *)((uintptr_t)from + at + PREFETCH_BYTES), _MM_HINT_T1);
-            for (npy_intp k = at; k < at + CACHE_LINE; k += VECTOR_BYTES)
-                _mm256_stream_si256((void *)(to + k), load_vector(from + k));
-        }
-    return LANES * lane;
+    return streams_as_amd ? stream_bursts(to, from, bytes, AMD_BURST_BYTES)
+                          : stream_bursts(to, from, bytes, BURST_BYTES);
 }
 #endif
 
@@ -91,7 +111,7 @@ void pad_gap(const Canvas *canvas, char *gap, const char *end)
 
 bool is_worth_streaming(npy_intp output_bytes)
 {
-    return X86 && output_bytes >= STREAM_OUTPUT_BYTES;
+    return X86 && output_bytes >= (streams_as_amd ? AMD_STREAM_OUTPUT_BYTES : STREAM_OUTPUT_BYTES);
 }
 
 /* Must come before another thread reads what this one has streamed. */

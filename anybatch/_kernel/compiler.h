@@ -48,6 +48,11 @@ static inline bool detect_avx2(void)
 {
     return __builtin_cpu_supports("avx2");
 }
+
+static inline bool detect_amd(void)
+{
+    return __builtin_cpu_is("amd");
+}
 #else
 #define VECTORIZED
 #endif
@@ -85,6 +90,14 @@ static inline bool detect_avx2(void)
     return leaves[EAX] >= 7 && extended[EBX] & AVX2 && features[ECX] & OSXSAVE &&
            (_xgetbv(0) & SSE_AND_AVX_STATE) == SSE_AND_AVX_STATE;
 }
+
+static inline bool detect_amd(void)
+{
+    enum { EBX = 1, AUTH = 0x68747541 }; /* the start of "AuthenticAMD" */
+    int vendor[4];
+    __cpuidex(vendor, 0, 0);
+    return vendor[EBX] == AUTH;
+}
 #elif NEON
 #define PREFETCH(address) __prefetch(address)
 #else
@@ -97,4 +110,5 @@ static inline bool detect_avx2(void)
 extern bool has_vectors; /* set once, by the import */
 #else
 #define has_vectors NEON
+#define detect_amd() false
 #endif

@@ -36,6 +36,7 @@ PyObject *try_concatenate(PyObject *const *args);
 PyObject *try_mark(PyObject *const *args);
 PyObject *try_carry_out(PyObject *const *args);
 PyObject *try_forget_threads(PyObject *const *args);
+PyObject *try_stream_as_amd(PyObject *const *args);
 
 /* Runs a statement while no other thread changes a list or a dict. Like the GIL, which does this
  * where there is one, the lock is let go when the statement waits or runs Python code. */
@@ -223,6 +224,8 @@ typedef struct {
     npy_intp period;   /* bytes of `pattern` in use; 1 if all are alike */
     char pattern[256]; /* the filler, repeated */
 } Canvas;
+
+extern bool streams_as_amd; /* set by the import, and by tests */
 
 bool set_filler(Canvas *canvas, const char *item);
 void pad_gap(const Canvas *canvas, char *gap, const char *end);

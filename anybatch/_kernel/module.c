@@ -39,7 +39,8 @@ enum { MAX_ARGUMENTS = 6 };
     X(concatenate, 3, 4, "out, sources, axis, later=None")           \
     X(mark, 3, 4, "out, shapes, starts, later=None")                 \
     X(carry_out, 2, 2, "later, threads")                             \
-    X(forget_threads, 0, 0, "")
+    X(forget_threads, 0, 0, "")                                      \
+    X(stream_as_amd, 1, 1, "yes")
 
 #define FUNCTION(name, least, most, parameters)                                               \
     static PyObject *name(PyObject *Py_UNUSED(self), PyObject *const *args, Py_ssize_t count) \
@@ -73,6 +74,7 @@ PyMODINIT_FUNC PyInit_native(void)
 #if X86
     has_vectors = detect_avx2();
 #endif
+    streams_as_amd = detect_amd();
     if (PyType_Ready(&ExportedType) < 0 || !prepare_views() || !reset_crew())
         return NULL;
     twins = PyImport_ImportModule("anybatch._kernel.python");

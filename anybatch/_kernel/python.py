@@ -179,6 +179,10 @@ def forget_threads() -> None:
     """Start new threads from now on, as a forked child must."""
 
 
+def stream_as_amd(yes: bool, /) -> None:
+    """Write large outputs as suits AMD's processors, or others. Tests use it to reach both ways."""
+
+
 def overlap(
     shape: Sequence[int], corner: Sequence[int], room: Sequence[int]
 ) -> tuple[tuple[slice, ...], tuple[slice, ...]]:

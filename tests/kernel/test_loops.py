@@ -101,6 +101,16 @@ def test_outputs_larger_than_the_cache(native, margin, offset):
     check(native, sources, "f4", margin=margin, fill=np.array(-1, "f4"), offset=offset)
 
 
+@pytest.mark.parametrize("offset", [0, 4, 7])
+def test_outputs_streamed_as_on_amd(native, offset):
+    sources = [noise((1_500_001,), "f4", offset=1), noise((1_400_003,), "i2"), noise((4200,), "f4")]
+    native.stream_as_amd(True)
+    try:
+        check(native, sources, "f4", margin=3, fill=np.array(-1, "f4"), offset=offset)
+    finally:
+        native.stream_as_amd(False)
+
+
 @pytest.mark.parametrize(("dtype", "to"), [("u1", "u1"), ("i2", "f4"), (SWAPPED["f4"], "f8")])
 def test_large_transposes_into_whole_cache_lines(native, dtype, to):
     depth = 150 // np.dtype(to).itemsize
