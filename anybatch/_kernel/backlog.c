@@ -4,6 +4,7 @@
 enum {
     SHARE_BYTES = 256 << 10,    /* of output, which a thread takes at a time */
     CUT_ACROSS_BYTES = 2 << 20, /* for a smaller box, to pad apart costs more than it gains */
+    LEAST_BYTES = 64 << 10,     /* a smaller output is written sooner than it is put off */
     LONG_AXIS = 16,
 };
 
@@ -33,7 +34,7 @@ Backlog *new_backlog(PyObject *out, const Canvas *canvas, npy_intp bytes, Py_ssi
 {
     /* With many small sources the pieces would rival the output in size, and little would be won:
      * viewing them, which needs the GIL, is then much of the work. */
-    if (!bytes || sources > bytes / (10 * (npy_intp)sizeof(Piece)))
+    if (bytes < LEAST_BYTES || sources > bytes / (10 * (npy_intp)sizeof(Piece)))
         return NULL;
     /* Each source, and the end, may take a piece that is not paid for by a share of bytes. */
     size_t room = (size_t)sources + 1 + 2 * (size_t)(bytes / SHARE_BYTES);

@@ -3,6 +3,8 @@
 
 #define NO_PADDING NULL /* as a fill */
 
+enum { MAX_RUNS = 4 }; /* as in a list of edges, or of triangles */
+
 /* The boxes of one output are either moved at once, or put off in a backlog. */
 typedef struct {
     View out;
@@ -158,6 +160,12 @@ static inline bool place(Job *job, PyObject *owner, const View *view, char *to,
     return true;
 }
 
+/* Whether a source's bytes are those of the output: `job->cast` is for its dtype, and is none. */
+static inline bool needs_no_cast(const Job *job, const View *view)
+{
+    return view->dtype == job->dtype && job->cast.to == OTHER && !job->cast.swap;
+}
+
 /* Whether a source is laid out just as a row of the output is, so that one copy moves it. */
 static inline bool is_like_a_row(const Job *job, const View *view)
 {
@@ -165,7 +173,7 @@ static inline bool is_like_a_row(const Job *job, const View *view)
         if (view->shape[axis] != job->out.shape[axis + 1] ||
             view->strides[axis] != job->out.strides[axis + 1])
             return false;
-    return view->dtype == job->dtype && job->cast.to == OTHER && !job->cast.swap;
+    return needs_no_cast(job, view);
 }
 
 /* `in_corner` says that there are no starts. */
@@ -244,6 +252,23 @@ PyObject *try_stack(PyObject *const *args)
                                      : stack_array(&job, sources, rows, shapes, starts, whole)));
 }
 
+/* Copies a small source that is a few plain runs of bytes, as most are, and tells whether it was.
+ * For such a one, working out a box would take longer than the copy. */
+static inline bool copy_runs(const Job *job, const View *view, char *to, int axis)
+{
+    const View *out = &job->out;
+    const npy_intp runs = axis ? view->shape[0] : 1, bytes = view->shape[axis] * out->strides[axis];
+    if (job->backlog || job->canvas.stream || axis > 1 || runs > MAX_RUNS || !bytes ||
+        !needs_no_cast(job, view))
+        return false;
+    for (int k = axis; k < view->rank; k++)
+        if (view->strides[k] != out->strides[k])
+            return false;
+    for (npy_intp run = 0; run < runs; run++)
+        memmove(to + run * out->strides[0], view->data + run * view->strides[0], bytes);
+    return true;
+}
+
 static bool join(Job *job, PyObject *sources, Py_ssize_t count, int axis)
 {
     const View *out = &job->out;
@@ -259,7 +284,8 @@ static bool join(Job *job, PyObject *sources, Py_ssize_t count, int axis)
             fine = k == axis ? view.shape[k] <= out->shape[k] - offset
                              : view.shape[k] == out->shape[k];
         if (fine) {
-            fine = place(job, source, &view, out->data + offset * out->strides[axis], &starts, 0);
+            char *to = out->data + offset * out->strides[axis];
+            fine = copy_runs(job, &view, to, axis) || place(job, source, &view, to, &starts, 0);
             offset += view.shape[axis];
         }
         Py_XDECREF(source);

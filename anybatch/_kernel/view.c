@@ -20,7 +20,7 @@ typedef struct {
     int (*export_borrowed)(void *object, Tensor *tensor);
 } Exchange;
 
-static PyObject *exchange_name;
+static PyObject *exchange_name, *offset_name;
 static PyArray_Descr *dtypes[NPY_NTYPES_LEGACY];
 
 /* Called by the import, so that no two threads race to be the first. */
@@ -30,7 +30,8 @@ bool prepare_views(void)
         if (PyTypeNum_ISNUMBER(type) && !(dtypes[type] = PyArray_DescrFromType(type)))
             return false;
     exchange_name = PyUnicode_InternFromString("__dlpack_c_exchange_api__");
-    return exchange_name != NULL;
+    offset_name = PyUnicode_InternFromString("storage_offset");
+    return exchange_name && offset_name;
 }
 
 static const Exchange *ask_for_exchange(PyObject *type)
@@ -84,12 +85,13 @@ static PyArray_Descr *find_dtype(const Tensor *tensor)
     }
 }
 
-/* A tensor without memory exports its offset from address 0, which only a low address can be. */
+/* A tensor without memory exports its offset from address 0, which only a low address can be.
+ * Such addresses are common, though: the heap of Debian's Python lies there. */
 static bool has_memory(PyObject *object, const char *data, int itemsize)
 {
     if ((uint64_t)(uintptr_t)data >> 40)
         return true;
-    PyObject *offset = PyObject_CallMethod(object, "storage_offset", NULL);
+    PyObject *offset = PyObject_CallMethodNoArgs(object, offset_name);
     size_t items = offset ? PyLong_AsSize_t(offset) : 0;
     Py_XDECREF(offset);
     return !PyErr_Occurred() && items * itemsize != (uintptr_t)data;
