@@ -80,5 +80,5 @@ def _of_the_values(placement: Placement) -> Placement:
     if placement.concat is None:
         return placement
     shape = list(placement.shape)
-    shape[placement.concat] = int(placement.shapes[:, placement.concat].sum())
-    return placement._replace(shape=tuple(shape), sized=False, shift=None)
+    shape[placement.concat] = placement.total()
+    return placement._replace(shape=tuple(shape), filler_from=None, shift=None)

@@ -67,7 +67,9 @@ def _concatenate(
         kernel.concatenate(out, [*sources, out[filler_part].copy()], axis, copies.later)
     if shift:
         copies.finish()
-        real += checked_offsets(real, shift, column, field, target)
+        assert shift.counts is not None  # only a stored layout lacks them
+        if not kernel.shift(real, axis, placement.shapes, shift.offsets, shift.counts):
+            real += checked_offsets(real, shift, column, field, target)  # sentinels, or an error
 
 
 def _stack_with_gaps(

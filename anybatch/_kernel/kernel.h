@@ -34,6 +34,7 @@ PyObject *try_value_range(PyObject *const *args);
 PyObject *try_stack(PyObject *const *args);
 PyObject *try_concatenate(PyObject *const *args);
 PyObject *try_mark(PyObject *const *args);
+PyObject *try_shift(PyObject *const *args);
 PyObject *try_carry_out(PyObject *const *args);
 PyObject *try_forget_threads(PyObject *const *args);
 PyObject *try_stream_as_amd(PyObject *const *args);
@@ -183,6 +184,34 @@ typedef struct {
 Kind kind_of(PyArray_Descr *dtype);
 bool choose_cast(PyArray_Descr *from, PyArray_Descr *to, Cast *cast);
 void cast_items(const Cast *cast, char *to, const char *from, npy_intp count);
+
+/* Tables */
+
+/* A row of int64 for each sample, such as `shapes` or `starts`. None is a table of zeros. */
+typedef struct {
+    const char *data;
+    npy_intp row_stride, stride;
+} Table;
+
+static inline bool read_table(PyObject *object, npy_intp rows, npy_intp columns, Table *table)
+{
+    static const int64_t zero = 0;
+    *table = (Table){(const char *)&zero, 0, 0};
+    if (object == Py_None)
+        return true;
+    PyArrayObject *array = (PyArrayObject *)object;
+    if (!PyArray_CheckExact(object) || kind_of(PyArray_DESCR(array)) != I64 ||
+        !PyArray_ISBEHAVED_RO(array) || PyArray_NDIM(array) != 2 ||
+        PyArray_DIM(array, 0) != rows || PyArray_DIM(array, 1) != columns)
+        return false;
+    *table = (Table){PyArray_BYTES(array), PyArray_STRIDE(array, 0), PyArray_STRIDE(array, 1)};
+    return true;
+}
+
+static inline int64_t cell(const Table *table, npy_intp row, npy_intp column)
+{
+    return *(const int64_t *)(table->data + row * table->row_stride + column * table->stride);
+}
 
 /* pack.c */
 

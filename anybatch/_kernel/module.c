@@ -38,6 +38,7 @@ enum { MAX_ARGUMENTS = 6 };
     X(stack, 5, 6, "out, sources, shapes, starts, fill, later=None") \
     X(concatenate, 3, 4, "out, sources, axis, later=None")           \
     X(mark, 3, 4, "out, shapes, starts, later=None")                 \
+    X(shift, 5, 5, "indices, axis, shapes, offsets, counts")         \
     X(carry_out, 2, 2, "later, threads")                             \
     X(forget_threads, 0, 0, "")                                      \
     X(stream_as_amd, 1, 1, "yes")

@@ -16,32 +16,6 @@ typedef struct {
     PyObject *later; /* the caller's list for backlogs, or None */
 } Job;
 
-/* `shapes` or `starts`. None is a table of zeros. */
-typedef struct {
-    const char *data;
-    npy_intp row_stride, stride;
-} Table;
-
-static bool read_table(PyObject *object, npy_intp rows, int columns, Table *table)
-{
-    static const int64_t zero = 0;
-    *table = (Table){(const char *)&zero, 0, 0};
-    if (object == Py_None)
-        return true;
-    PyArrayObject *array = (PyArrayObject *)object;
-    if (!PyArray_CheckExact(object) || kind_of(PyArray_DESCR(array)) != I64 ||
-        !PyArray_ISBEHAVED_RO(array) || PyArray_NDIM(array) != 2 ||
-        PyArray_DIM(array, 0) != rows || PyArray_DIM(array, 1) != columns)
-        return false;
-    *table = (Table){PyArray_BYTES(array), PyArray_STRIDE(array, 0), PyArray_STRIDE(array, 1)};
-    return true;
-}
-
-static inline int64_t cell(const Table *table, npy_intp row, int column)
-{
-    return *(const int64_t *)(table->data + row * table->row_stride + column * table->stride);
-}
-
 static bool has_shape(const Table *shapes, npy_intp row, const npy_intp *shape, int rank)
 {
     for (int axis = 0; axis < rank; axis++)

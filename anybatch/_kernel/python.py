@@ -169,6 +169,26 @@ def mark(
         out[(row, *to)] = True
 
 
+def shift(
+    indices: NDArray[Any], axis: int, shapes: Sizes, offsets: Sizes, counts: Sizes, /
+) -> bool:
+    """Add `offsets[i]` to the indices that came from a source of shape `shapes[i]`, or refuse.
+
+    The sources lie end to end along `axis`. Each index must lie in `range(counts[i])`, in one of
+    NumPy's integer dtypes that holds `offsets[i] + counts[i]`. If not, the result is false and
+    nothing has changed. The two tables have one column, or one for each entry of the other axis.
+    """
+    if indices.dtype.kind not in "iu" or (offsets < 0).any() or (counts < 0).any():
+        return False
+    if (offsets.astype(np.uint64) + counts.astype(np.uint64) > np.iinfo(indices.dtype).max).any():
+        return False
+    lines, lengths = np.moveaxis(indices, axis, -1), shapes[:, axis]
+    if (lines < 0).any() or (lines >= counts.repeat(lengths, axis=0).T).any():
+        return False
+    np.atleast_2d(lines)[...] += offsets.repeat(lengths, axis=0).T.astype(indices.dtype)
+    return True
+
+
 def carry_out(later: Later, threads: int, /) -> None:
     """Do all the work that was put off, on at most so many threads, and empty its list."""
     if later:  # only C can, and it comes here only for lack of memory

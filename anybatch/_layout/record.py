@@ -76,12 +76,13 @@ def placement_in(record: Record) -> Placement:
     if stored["shifts"]:
         offsets = np.array(stored["shifts"], np.int64)
         shift = Shift(offsets.reshape(len(offsets), -1), offsets.ndim == 2, stored.get("sentinel"))
+    sized = stored.get("sized", False)
     return Placement(
         **{name: stored[name] for name in _STORED_AS_IT_IS},
         shapes=stored["shapes"],
         row_count=stored["count"],
         rows=stored["rows"],
-        sized=stored.get("sized", False),
+        filler_from=int(stored["shapes"][:, stored["concat"]].sum()) if sized else None,
         shift=shift,
     )
 

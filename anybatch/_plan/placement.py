@@ -65,7 +65,7 @@ class Placement(NamedTuple):
         side: Where the padding goes.
         truncate: The end that is cut from a value that is too long.
         concat: The axis that is joined.
-        sized: Whether a size option sets the length of that axis, so that it may end in filler.
+        filler_from: Where the values end on that axis, if a size option sets its length.
         shift: What is added to each value's elements.
     """
 
@@ -78,8 +78,13 @@ class Placement(NamedTuple):
     side: str = "right"
     truncate: str | None = None
     concat: int | None = None
-    sized: bool = False
+    filler_from: int | None = None
     shift: Shift | None = None
+
+    @property
+    def sized(self) -> bool:
+        """Whether the joined axis may end in filler."""
+        return self.filler_from is not None
 
     def table_bytes(self) -> int:
         """Return about how much memory the entries for each value take."""
@@ -130,10 +135,13 @@ class Placement(NamedTuple):
 
     # Under `Concat`
 
+    def total(self) -> int:
+        """Return how much of the joined axis the values take."""
+        return self.shape[self.concat or 0] if self.filler_from is None else self.filler_from
+
     def real_and_filler(self) -> tuple[Index, Index]:
         """Return the index of all the values' elements, and that of the filler after them."""
-        before = [slice(None)] * (self.concat or 0)
-        total = sum(self.shapes[:, self.concat].tolist())
+        before, total = [slice(None)] * (self.concat or 0), self.total()
         return (*before, slice(total), ...), (*before, slice(total, None), ...)
 
     def entries(self) -> int:
@@ -204,7 +212,7 @@ class Placement(NamedTuple):
 
     def mask(self, allocate: Allocate = np.empty, later: Later | None = None) -> NDArray[np.bool_]:
         if self.concat is not None:
-            return np.arange(self.shape[self.concat]) < self.shapes[:, self.concat].sum()
+            return np.arange(self.shape[self.concat]) < self.total()
         axes = sorted(self.axes)
         if not axes:
             return self.by_row(np.ones(len(self.shapes), bool))
@@ -230,9 +238,9 @@ class Placement(NamedTuple):
         return offsets
 
     def index(self) -> Sizes:  # type: ignore[override]
-        lengths = self.lengths()
-        filler = self.shape[self.concat or 0] - lengths.sum()
-        return np.arange(self.row_count + 1, dtype=np.int64).repeat(np.append(lengths, filler))
+        lengths = np.empty(self.row_count + 1, np.int64)  # the filler's comes last
+        lengths[:-1], lengths[-1] = self.lengths(), self.shape[self.concat or 0] - self.total()
+        return np.arange(len(lengths), dtype=np.int64).repeat(lengths)
 
     def positions(self) -> Sizes:
         if self.concat is None:

@@ -69,8 +69,10 @@ def _place(
         room[axis] = _grown_size(field.rule, 0, needed + field.spare) if sized else needed
         if sized and room[axis] < needed + field.spare:
             raise errors.total_too_large(column, field, needed, room[axis])
-        shape = tuple(room)
-        return Placement(shape, column.shapes, row_count, rows, outlines, concat=axis, sized=sized)
+        shape, end = tuple(room), needed if sized else None
+        return Placement(
+            shape, column.shapes, row_count, rows, outlines, concat=axis, filler_from=end
+        )
     if type(field.rule) is not Pad:
         return Placement((row_count, *room), column.shapes, row_count, rows, outlines)
 

@@ -155,6 +155,7 @@ def calls():
         "stack": [np.zeros((2, 2, 4)), [source], table, table - 2, np.ones(())],
         "concatenate": [np.zeros((4, 3)), [source, source.astype(">i2")], 0],
         "mark": [np.zeros((2, 2, 4), bool), table, table - 2],
+        "shift": [np.ones((2, 3), "i8"), 1, table, table + 5, table],
     }
 
 
