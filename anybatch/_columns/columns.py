@@ -127,6 +127,12 @@ class Column(NamedTuple):
         """Whether every value is `[]`, which shows neither a dtype nor a rank."""
         return not self.dtypes and not any(self.largest)
 
+    def total(self, axis: int) -> int:
+        """Return the sum of the sizes on one axis."""
+        if self.smallest[axis] == self.largest[axis]:
+            return len(self.shapes) * self.largest[axis]
+        return sum(self.shapes[:, axis].tolist())  # NumPy's sum could overflow
+
     def source(self, place: int) -> Any:
         """Return the source of one value."""
         dense = isinstance(self.sources, np.ndarray)

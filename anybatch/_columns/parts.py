@@ -53,10 +53,15 @@ def take_apart(site: Site, values: list[Any], holders: Holders, types: tuple[typ
     container = _common_container(site, values, holders) if may_differ else container_of(values[0])
     if not issubclass(cls, tuple | list) or handler_of(cls):
         return _by_key(container, list(map(split, values)))
-    _, positions, parts = _by_position(
-        container, [tuple(value) for value in values], site, holders, values
-    )
+    plain = values if all(map(_reads_as_a_tuple, types)) else [tuple(value) for value in values]
+    _, positions, parts = _by_position(container, plain, site, holders, values)
     return container, getattr(cls, "_fields", positions), parts
+
+
+def _reads_as_a_tuple(cls: Any) -> bool:
+    """Tell whether a class gives its items in tuple's own ways, as most named tuples do."""
+    ways = (cls.__iter__, cls.__getitem__, cls.__len__)
+    return ways == (tuple.__iter__, tuple.__getitem__, tuple.__len__)
 
 
 def _by_key(container: Container, dicts: list[dict[Any, Any]]) -> Parts:
@@ -75,7 +80,7 @@ def _by_position(
     holders: Holders,
     originals: list[Any] | None = None,
 ) -> Parts:
-    """`sequences` are plain tuples or lists. An error shows the `originals` that they came from."""
+    """`sequences` read as tuples or lists. An error shows the `originals` that they came from."""
     positions = tuple(range(len(sequences[0])))
     parts = kernel.gather(sequences, positions)
     if parts is None:

@@ -67,7 +67,12 @@ PyObject *try_types(PyObject *const *args)
 
 static bool is_sequence(PyObject *object)
 {
-    return PyTuple_CheckExact(object) || PyList_CheckExact(object);
+    if (!PyTuple_Check(object))
+        return PyList_CheckExact(object);
+    /* A named tuple will do, unless it has a `len` or an indexing of its own. */
+    const PyTypeObject *type = Py_TYPE(object);
+    return type->tp_as_sequence->sq_length == PyTuple_Type.tp_as_sequence->sq_length &&
+           type->tp_as_mapping->mp_subscript == PyTuple_Type.tp_as_mapping->mp_subscript;
 }
 
 static inline void put_value(PyObject *columns, Py_ssize_t k, Py_ssize_t row, PyObject *value)

@@ -65,7 +65,7 @@ def _place(
     room = list(column.largest)  # of one row
     if type(field.rule) is Concat:
         axis, sized = field.rule.axis % len(room), bool(size_options(field.rule))
-        needed = sum(column.shapes[:, axis].tolist())  # NumPy's sum could overflow
+        needed = column.total(axis)
         room[axis] = _grown_size(field.rule, 0, needed + field.spare) if sized else needed
         if sized and room[axis] < needed + field.spare:
             raise errors.total_too_large(column, field, needed, room[axis])

@@ -283,3 +283,11 @@ def test_a_kept_user_dict_is_a_copy_too():
     (kept,) = ab.batch([sample])["x"][0]
     kept["a"].pop()
     assert type(kept) is UserDict and sample == {"x": [{"a": [1]}]}
+
+
+def test_a_tuple_with_its_own_indexing_is_batched_as_it_iterates():
+    class ByName(tuple):
+        def __getitem__(self, name):
+            return dict(zip("xy", self, strict=True))[name]
+
+    assert_same(ab.batch([ByName((1, 2)), ByName((3, 4))]), (np.int64([1, 3]), np.int64([2, 4])))

@@ -3,7 +3,7 @@
 import abc
 import math
 import pickle
-from collections import OrderedDict
+from collections import OrderedDict, namedtuple
 
 import numpy as np
 import pytest
@@ -59,6 +59,24 @@ def test_gather_goes_by_key_not_by_order(kernel):
     rows = [{"key": 1, "b": 2}, {"b": 4, "key": 3}, {"".join(["k", "ey"]): 5, "b": 6}]
     assert kernel.gather(rows, ("key", "b")) == [[1, 3, 5], [2, 4, 6]]
     assert kernel.gather([(1, 2), [3, 4]], (0, 1)) == [[1, 3], [2, 4]]
+
+
+def test_gather_reads_named_tuples_unaided(native):
+    pair = namedtuple("pair", "x y")
+    assert unaided(native.gather)([pair(1, 2), (3, 4)], (0, 1)) == [[1, 3], [2, 4]]
+
+
+def test_gather_respects_a_tuples_own_methods(kernel):
+    class Doubled(tuple):
+        def __getitem__(self, index):
+            return 2 * super().__getitem__(index)
+
+    class Short(tuple):
+        def __len__(self):
+            return 1
+
+    assert kernel.gather([Doubled((1, 2))], (0, 1)) == [[2], [4]]
+    assert kernel.gather([Short((1, 2))], (0, 1)) is None
 
 
 @pytest.mark.parametrize("other", [{"a": 1}, {"a": 1, "c": 2}, {"a": 1, "b": 2, "c": 3}])
