@@ -25,7 +25,8 @@ class PaddedGrouping:
         # A run is the part of the line whose samples have the same limit on rows.
         limits, counts = np.unique(self._most_rows, return_counts=True)
         ends = counts.cumsum()
-        if options.multiple_of == 1:
+        # Only buckets make runs few and long. Without them, a batch must reach across runs.
+        if options.multiple_of == 1 or options.buckets is None:
             starts = _fewest_starts(limits.tolist(), ends.tolist())
         else:
             starts = _even_starts(limits.tolist(), ends.tolist(), options)

@@ -155,6 +155,18 @@ def test_padded_batches_grow_to_rows_within_the_budget(lengths, budget, **option
             assert max(map(len, shapes.values())) <= 2
 
 
+@pytest.mark.parametrize("count", [500, 5000])
+@pytest.mark.parametrize("multiple_of", [2, 4, 8])
+def test_multiples_take_no_more_steps_than_they_must(count, multiple_of):
+    lengths = log_normal(count)
+    left, fewest = sorted(lengths), 0
+    while left:  # the longest sample takes as many of the next longest as it can
+        del left[-(8192 // (left[-1] * multiple_of) * multiple_of) :]
+        fewest += 1
+    _, batches = all_batches(lengths, 8192, 1, 1, multiple_of=multiple_of)
+    assert len(batches) == fewest
+
+
 @pytest.mark.parametrize("world_size", [1, 3, 8])
 def test_buckets_go_onto_four_devices(world_size):
     lengths, buckets = log_normal(1001), [64, 128, 256, 512, 1024]
@@ -247,7 +259,7 @@ def test_a_state_for_other_batches_is_refused(then, now, text):
         (NEW_OPTIONS[0], [[4, 7, 16], [6, 9, 10, 13], [2, 8, 1, 3], [12, 0, 5, 15], [17, 14, 11]]),
         (
             NEW_OPTIONS[1],
-            [[5, 13], [2, 7], [1, 10, 16, 11], [14, 8], [17, 6], [15, 3], [12, 4], [9, 0]],
+            [[2, 7], [16, 11, 5, 13, 15, 3], [14, 8, 1, 10], [17, 6], [12, 4], [9, 0]],
         ),
         (NEW_OPTIONS[2], [[7, 9, 1, 16], [5, 17, 13, 14], [11, 10, 8, 3], [12, 4], [15, 2, 0, 6]]),
     ],
