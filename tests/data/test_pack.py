@@ -126,6 +126,14 @@ def test_a_row_is_filled_up_to_max_segments():
     assert list(map(places_in, rows)) == [[1, 2, 3], [4, 5, 6], [7]]
 
 
+@pytest.mark.parametrize("max_segments", [6, 16, 24])
+def test_max_segments_takes_few_more_rows_than_it_must(max_segments):
+    lengths = np.random.default_rng(0).integers(1, 80, 3000)
+    size = 35 * max_segments + 100  # so that the size and the cap both limit some rows
+    rows = list(pack(({"x": np.ones(n)} for n in lengths), size, max_segments=max_segments))
+    assert len(rows) <= 1.03 * max(lengths.sum() / size, len(lengths) / max_segments)
+
+
 def test_the_last_piece_of_a_split_sample_shares_its_row_and_keeps_its_place_in_errors():
     rows = pack(numbered([6, 2]), 4, too_long="split")
     assert [row["x"].tolist() for row in rows] == [[1, 1, 1, 1], [1, 1, 2, 2]]

@@ -67,7 +67,8 @@ def pack(
         window: The most samples to hold at a time, and so also the most in one row.
         too_long: For a sample longer than `size`: `"error"`, `"truncate"` (keep its start) or
             `"split"` (cut it every `size` elements; each piece counts as a sample).
-        max_segments: The most samples in one row.
+        max_segments: The most samples in one row. A row then starts with as many of those that
+            have waited longest as fit, short of its last.
         resumable: Give the result `state_dict` and `load_state_dict`. The state is as of the last
             row taken, and includes that of `samples`. If they have none, resuming reads them again
             from their start.

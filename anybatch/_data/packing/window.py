@@ -49,18 +49,24 @@ class Window:
     def choose_row(self) -> list[Segment]:
         """Return the oldest segment, and then the longest that fits until none does.
 
-        Starting with the oldest, rather than the longest, bounds how long any segment waits. The
-        segments are not chosen again, but count as waiting until `remove`.
+        Starting with the oldest, rather than the longest, bounds how long any segment waits. Under
+        `max_segments`, all but the last are the oldest while those fit: with the long ones spent
+        early, the short ones would leave rows nearly empty.
+
+        The segments are not chosen again, but count as waiting until `remove`.
         """
-        oldest = next(iter(self.waiting.values()))
+        most, room = self._options.max_segments, self._options.size
         row: list[Segment] = []
-        room = self._options.size
-        at = bisect_left(self._by_length, (oldest.length, -oldest.number))
-        while at >= 0 and len(row) != self._options.max_segments:
-            length, negated_number = self._by_length.pop(at)
+        for oldest in islice(self.waiting.values(), max(most - 1, 1) if most else 1):
+            if oldest.length > room:
+                break
+            del self._by_length[bisect_left(self._by_length, (oldest.length, -oldest.number))]
+            row.append(oldest)
+            room -= oldest.length
+        while len(row) != most and (fitting := bisect_right(self._by_length, (room, 0))):
+            length, negated_number = self._by_length.pop(fitting - 1)
             row.append(self.waiting[-negated_number])
             room -= length
-            at = bisect_right(self._by_length, (room, 0)) - 1
         return row
 
     def remove(self, row: list[Segment]) -> None:
