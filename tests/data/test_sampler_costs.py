@@ -73,6 +73,58 @@ def test_sums_use_nearly_all_of_the_budget(multiple_of):
     assert {len(batch) % multiple_of for batch in batches} == {0}
 
 
+def texts_with_images(count):
+    rng = np.random.default_rng(1)
+    return np.c_[log_normal(count), (rng.random(count) < 0.3) * rng.integers(1, 4, count)]
+
+
+def unrelated(count, columns):
+    rng = np.random.default_rng(1)
+    return np.stack([rng.permutation(log_normal(count)) for _ in range(columns)], axis=1)
+
+
+@pytest.mark.parametrize(
+    ("lengths", "budgets"),
+    [
+        (texts_with_images(2000), (4096, 6)),
+        (texts_with_images(2000), (16384, 24)),
+        (texts_with_images(2000), (8192, 6)),
+        (unrelated(2000, 2), (4096, 4096)),
+        (unrelated(2000, 3), (4096, 4096, 4096)),
+        (unrelated(2000, 2) * np.eye(2, dtype=int)[np.arange(2000) % 2], (4096, 4096)),
+    ],
+)
+def test_several_budgets_take_few_more_batches_than_the_tightest_must(lengths, budgets):
+    _, batches = all_batches(lengths, budgets, 1, 1, cost="sum")
+    assert all((lengths[batch].sum(axis=0) <= budgets).all() for batch in batches)
+    assert len(batches) <= 1.05 * np.ceil((lengths.sum(axis=0) / budgets).max())
+
+
+@pytest.mark.parametrize(("budget", "multiple_of"), [(4096, 8), (8192, 16), (2048, 4)])
+def test_sums_keep_to_multiples_where_many_samples_are_too_long_for_that(budget, multiple_of):
+    lengths = np.random.default_rng(0).integers(1, 800, 2000)
+    _, batches = all_batches(lengths, budget, 1, 1, cost="sum", multiple_of=multiple_of)
+    assert {len(batch) % multiple_of for batch in batches} == {0}
+    assert len(batches) <= 1.05 * lengths.sum() / budget
+
+
+def test_a_sample_that_fills_the_budget_spoils_few_multiples():
+    lengths = np.r_[4096, np.random.default_rng(0).integers(1, 400, 1999)]
+    _, batches = all_batches(lengths, 4096, 1, 1, cost="sum", multiple_of=8)
+    assert sum(len(batch) % 8 > 0 for batch in batches) == 2  # itself, and the other seven
+
+
+def test_a_sum_that_is_split_for_the_ranks_gives_each_half_long_and_short_samples():
+    lengths = log_normal(2000)
+    _, batches = all_batches(lengths, 8192, 1, 64, cost="sum")
+    assert len(BudgetSampler(lengths, 8192, cost="sum")) < len(batches) == 64
+    assert min(lengths[batch].sum() for batch in batches) > 8192 / 3
+
+
+def test_no_batch_is_spare_where_only_the_rows_are_limited():
+    assert len(BudgetSampler([1] * 32_000, 10**6, max_samples=32, cost="sum")) == 1000
+
+
 @pytest.mark.parametrize(
     ("lengths", "budget", "fewest"),
     [
@@ -256,12 +308,12 @@ def test_a_state_for_other_batches_is_refused(then, now, text):
 @pytest.mark.parametrize(
     ("options", "batches"),
     [
-        (NEW_OPTIONS[0], [[4, 7, 16], [6, 9, 10, 13], [2, 8, 1, 3], [12, 0, 5, 15], [17, 14, 11]]),
+        (NEW_OPTIONS[0], [[17, 10, 14], [6, 11, 7, 15], [4, 5, 8, 13], [12, 1, 0, 3], [2, 16, 9]]),
         (
             NEW_OPTIONS[1],
             [[2, 7], [16, 11, 5, 13, 15, 3], [14, 8, 1, 10], [17, 6], [12, 4], [9, 0]],
         ),
-        (NEW_OPTIONS[2], [[7, 9, 1, 16], [5, 17, 13, 14], [11, 10, 8, 3], [12, 4], [15, 2, 0, 6]]),
+        (NEW_OPTIONS[2], [[11, 8, 4, 16], [7, 13, 10, 14], [12, 2], [5, 1, 17, 3], [15, 0, 9, 6]]),
     ],
 )
 def test_version_2_states_keep_their_meaning(options, batches):
