@@ -168,7 +168,7 @@ def test_an_adapters_methods(monkeypatch, name):
     check_each_stop(lambda: ab.batch(samples, pad=True, to="numpy"))
 
 
-@pytest.mark.parametrize("name", ["emit", "dtype_for", "move_ahead", "take"])
+@pytest.mark.parametrize("name", ["emit", "dtype_for", "move_ahead", "take", "with_settings"])
 def test_the_methods_of_an_adapter_that_prefetch_moves_to(name):
     class Target(ab.Adapter):
         name = "stopping"
@@ -188,6 +188,9 @@ def test_the_methods_of_an_adapter_that_prefetch_moves_to(name):
         def move_ahead(self, arrays):
             moved, _ = super().move_ahead(burn_in("move_ahead", arrays))
             return moved, lambda: burn_in("take")
+
+        def with_settings(self, function):
+            return lambda: burn_in("with_settings", function)()
 
     def burn_in(method, result=None):
         return Fuse.burn(result) if method == name else result

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterable, Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from anybatch._data.move import move_batch
 from anybatch._data.read_ahead import read_ahead
@@ -13,6 +13,10 @@ from anybatch._frameworks.adapter import Adapter
 from anybatch._frameworks.lookup import resolve
 from anybatch._options.arguments import whole_number
 from anybatch._trees.stopping import stopped
+
+T = TypeVar("T")
+# A batch, what its taker must call first, and the place after it.
+_Moved = tuple[Any, Callable[[], None], Bookmark | Exception]
 
 
 def prefetch(batches: Iterable[Any], to: Any, size: int = 2) -> "Prefetcher":
@@ -61,7 +65,7 @@ class Prefetcher(Generator[Any, None, None]):
 
     def __init__(self, source: Source, target: Adapter, size: int) -> None:
         # The thread must hold no reference to this object, which would then outlive a `break`.
-        read = target.with_settings(partial(_read_and_move, source, target))
+        read = partial(_next_batch, target.with_settings(partial(_read_and_move, source, target)))
         self._input: _Input | None = _Input(source, read, size)  # until the end
         self._bookmark = _bookmark_or_error(source)
         self._batches = read_ahead(read, size)
@@ -105,19 +109,27 @@ class Prefetcher(Generator[Any, None, None]):
         self._batches = read_ahead(read, size)
 
 
-def _read_and_move(
-    source: Source, target: Adapter
-) -> tuple[Any, Callable[[], None], Bookmark | Exception]:
-    """Return the next batch, moved, what its taker must call first, and the place after it."""
-    made = next(source)
+def _read_and_move(source: Source, target: Adapter) -> _Moved | None:
+    """Return the next batch, moved, or `None` if the source has ended."""
+    try:
+        made = next(source)
+    except StopIteration:
+        return None
     bookmark = _bookmark_or_error(source)
-    return *_without_stopping(move_batch, made, target), bookmark
+    return *move_batch(made, target), bookmark
 
 
-def _without_stopping(function: Callable[..., Any], *arguments: Any) -> Any:
+def _next_batch(read_and_move: Callable[[], _Moved | None]) -> _Moved:
+    moved = _without_stopping(read_and_move)
+    if moved is None:
+        raise StopIteration
+    return moved
+
+
+def _without_stopping(function: Callable[[], T]) -> T:
     """Call what runs an adapter's code. Only the source may end the batches."""
     try:
-        return function(*arguments)
+        return function()
     except StopIteration as error:
         raise stopped("moving a batch") from error
 
