@@ -166,7 +166,8 @@ class ExampleReader(Reader):
 
     def _visit_whole(self, site: Site, values: list[Any], holders: Holders) -> Node:
         expected = self.expected[site.trail]
-        if type(expected) is Shared and all(value is ABSENT for value in values):
+        is_static = type(expected) is Shared and not site.matched
+        if is_static and all(value is ABSENT for value in values):
             return Shared(site, copied(expected.values, 0))  # a static field has no filler
         if not site.whole:  # the example has an object here, such as a string
             kinds = self._kinds(site, values, holders)

@@ -87,6 +87,13 @@ def test_lists_and_functions_never_see_the_example():
     assert batcher([sample] * 2) == {"n": 4, "raw": [[1], [1]], "s": ["a", "a"], "k": 3}
 
 
+@pytest.mark.parametrize("sample", [{"n": 1}, {"n": 1, "inner": {"m": 1}}])
+def test_a_shared_field_that_no_sample_has_is_not_the_examples(sample):
+    example = {"n": 0, "inner": {"m": 0, "k": 7}}
+    made = ab.batch([sample], example=example, rules={"inner.k": ab.Same()}, missing="fill")
+    assert made["inner"]["k"] is None
+
+
 def test_dtype_and_dtypes_apply_as_ever():
     example = {"a": 0.5, "b": np.float32(1), "c": 1}
     options = {"dtypes": {"float64": "float32"}, "rules": {"c": ab.Stack(dtype="float16")}}
