@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import tomllib
 import types
 
 import array_api_strict
@@ -32,6 +33,20 @@ ab.unbatch(*ab.batch([{"x": [1], "y": object()}], pad=True, return_layout=True))
 print(sorted({"torch", "jax", "pandas", "pyarrow", "tqdm", "ml_dtypes"} & set(sys.modules)))
 """
     assert run_python(code).stdout == "[]\n"
+
+
+def test_the_import_contracts_name_every_module_of_a_stage_but_its_values():
+    contracts = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]
+    guarded = {
+        module
+        for contract in contracts["contracts"]
+        for module in contract.get("forbidden_modules", contract.get("protected_modules", []))
+    }
+    values = {"_columns": "columns labels libraries sparse", "_plan": "placement plan"}
+    for stage, names in values.items():
+        modules = {file.stem for file in (ROOT / "anybatch" / stage).glob("[a-z]*.py")}
+        unguarded = {name for name in modules if f"anybatch.{stage}.{name}" not in guarded}
+        assert unguarded == set(names.split())
 
 
 def test_the_kernel_is_used_where_it_is_required_and_can_be_turned_off():
