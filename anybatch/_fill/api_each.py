@@ -48,7 +48,7 @@ def _fit_axis(
     if length > size:
         return _part(array, axis, kept)
     margins = (data.start, size - data.stop)
-    mode = field.schema.rule.mode
+    mode = field.placement.mode
     if mode != "constant" and length:
         origins = np.pad(np.arange(length, dtype=np.int32), margins, mode)
         if can_be_indexed(shop.dtype):

@@ -25,7 +25,7 @@ def can_join(shop: Workshop, column: Column, field: FieldPlan) -> bool:
     if field.placement.concat is not None:
         return True
     axes = _axes_to_fit(field.placement)
-    if len(axes) > 1 or (axes and field.schema.rule.mode != "constant"):
+    if len(axes) > 1 or (axes and field.placement.mode != "constant"):
         return False
     # The cast comes last, so the filler must fit the samples' own dtype too.
     has_filler = axes or len(others) + 1 < field.placement.row_count

@@ -35,9 +35,9 @@ def fill_host(
         kernel.stack(out, column.sources, placement.shapes, placement.corners(), filler, later)
     else:
         _stack_with_gaps(out, column, placement, filler, later)
-    if placement.axes and field.schema.rule.mode != "constant" and out.size:
+    if placement.axes and placement.mode != "constant" and out.size:
         copies.finish()
-        _extend(out, placement, field.schema.rule.mode)
+        _extend(out, placement)
 
 
 def _or_zero(filler: NDArray[Any] | None, out: NDArray[Any]) -> NDArray[Any]:
@@ -117,13 +117,13 @@ def _copy_pieces(
             assign(there, np.asarray(piece))
 
 
-def _extend(out: NDArray[Any], placement: Placement, mode: Any) -> None:
+def _extend(out: NDArray[Any], placement: Placement) -> None:
     """Fill the margins from the data, an axis at a time, so that the corners come out right."""
     for home, shape in zip(placement.homes(), placement.shapes.tolist(), strict=True):
         for axis in placement.axes:
             row = np.moveaxis(out[home], axis, 0)
             _, data = placement.window(axis, shape[axis])
             margins = (data.start, len(row) - data.stop)
-            origins = np.pad(np.arange(data.start, data.stop), margins, mode)
+            origins = np.pad(np.arange(data.start, data.stop), margins, placement.mode)
             for margin in (slice(data.start), slice(data.stop, None)):
                 row[margin] = row[origins[margin]]

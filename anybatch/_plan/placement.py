@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -64,6 +64,7 @@ class Placement(NamedTuple):
         axes: The sample's own axes that are padded.
         side: Where the padding goes.
         truncate: The end that is cut from a value that is too long.
+        mode: What the padding holds: `"constant"` filler, or the data repeated as `np.pad` does.
         concat: The axis that is joined.
         filler_from: Where the values end on that axis, if a size option sets its length.
         shift: What is added to each value's elements.
@@ -77,6 +78,7 @@ class Placement(NamedTuple):
     axes: tuple[int, ...] = ()
     side: str = "right"
     truncate: str | None = None
+    mode: Literal["constant", "edge", "reflect", "wrap"] = "constant"
     concat: int | None = None
     filler_from: int | None = None
     shift: Shift | None = None

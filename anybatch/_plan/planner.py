@@ -78,7 +78,7 @@ def _is_only_stacked(column: Column, field: FieldSchema, placement: Placement) -
     if column.nested or column.masked or not column.dtypes:
         return False
     one_per_row = placement.concat is None and placement.rows is None
-    constant = not placement.axes or field.rule.mode == "constant"
+    constant = not placement.axes or placement.mode == "constant"
     return one_per_row and constant and placement.corners() is None
 
 

@@ -86,10 +86,8 @@ def _place(
             raise errors.too_long(column, field.leader or field.site, axis, room[axis])
     if field.rule.mode != "constant" and 0 not in room and (column.shapes == 0).any():
         raise errors.nothing_to_repeat(column)
-    shape = (row_count, *room)
-    return Placement(
-        shape, column.shapes, row_count, rows, outlines, field.axes, sizing.side, sizing.truncate
-    )
+    padding = field.axes, sizing.side, sizing.truncate, field.rule.mode
+    return Placement((row_count, *room), column.shapes, row_count, rows, outlines, *padding)
 
 
 def _grown_size(rule: Pad | Concat, number: int, needed: int) -> int:
