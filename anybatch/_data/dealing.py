@@ -34,7 +34,7 @@ def fewest_batches(sizes: Integers, rows: Integers, budgets: Integers, most_rows
     return again if again.max() < needed else batch_of
 
 
-def share(sizes: Integers, budgets: Integers) -> Floats:
+def share(sizes: Integers | Floats, budgets: Integers) -> Floats:
     """Return the greatest share that each size takes of any budget."""
     return (sizes / budgets).max(axis=1)
 

@@ -116,7 +116,8 @@ def _read_and_move(source: Source, target: Adapter) -> _Moved | None:
     except StopIteration:
         return None
     bookmark = _bookmark_or_error(source)
-    return *move_batch(made, target), bookmark
+    moved, take = move_batch(made, target)
+    return moved, take, bookmark
 
 
 def _next_batch(read_and_move: Callable[[], _Moved | None]) -> _Moved:
