@@ -51,7 +51,7 @@ bench-gpu: $(VENV)/.dev
 	$(BIN)/python -m benchmarks gpu
 
 soak: $(VENV)/.dev
-	$(BIN)/python -m tests.emit.soak
+	$(BIN)/python -m tests.workers.soak
 
 # Options go in ARGS, as in ARGS="--seed 7 --count 1". `--help` lists them.
 differential: $(VENV)/.dev

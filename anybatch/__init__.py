@@ -3,18 +3,18 @@
 from anybatch import _stored as _stored  # lets released pickles load
 from anybatch import extend
 from anybatch._batcher import Batcher, batch
-from anybatch._data.packing import pack
-from anybatch._data.prefetch import prefetch
-from anybatch._data.sampler import BudgetSampler
 from anybatch._diagnose import Report, diagnose
 from anybatch._errors import BatchError, DTypeError, ShapeError, StructureError
 from anybatch._frameworks.adapter import Adapter
 from anybatch._kernel import accelerated
 from anybatch._layout.layout import Layout
 from anybatch._layout.unbatch import unbatch
-from anybatch._memory.workers import consume_here
 from anybatch._options.rules import Concat, Drop, Keep, Pad, Same, Stack
+from anybatch._packing import pack
+from anybatch._prefetch.prefetch import prefetch
+from anybatch._sampling.sampler import BudgetSampler
 from anybatch._trees.containers import register
+from anybatch._workers.process import consume_here
 
 __all__ = [
     "Adapter",

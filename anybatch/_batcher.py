@@ -11,15 +11,15 @@ from anybatch._emit import Wrap, check_error, emit
 from anybatch._errors import BatchError, newer_release
 from anybatch._fill import fill
 from anybatch._layout.layout import empty_layout, layout_of
-from anybatch._memory.allocator import Allocator
 from anybatch._memory.pool import Pool
-from anybatch._memory.workers import in_worker
 from anybatch._options.fixes import fit_fixes
 from anybatch._options.options import Options, unknown_options
 from anybatch._options.typed import Mode, Rules, Target
 from anybatch._plan import Planner
 from anybatch._plan.plan import Plan
 from anybatch._trees.stopping import stopped
+from anybatch._workers.allocator import Allocator
+from anybatch._workers.process import in_worker
 
 _FORMAT = 1
 _WORKING_STATE = ("_options", "_example", "_planner", "_pool")

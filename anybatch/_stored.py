@@ -7,8 +7,9 @@ file registers a stand-in for each module that is gone.
 import sys
 from types import ModuleType
 
-from anybatch._data.packing import pack
 from anybatch._layout.unbatch import unbatch
+from anybatch._packing import pack
+from anybatch._prefetch.prefetch import prefetch
 from anybatch._trees.containers import register
 
 
@@ -20,6 +21,10 @@ _FORMER_MODULES: dict[str, dict[str, object]] = {
     "anybatch._schedule": {"Epoch": _Attributes, "Schedule": _Attributes},
     # A `functools.partial` of a public function names the module that defined it.
     "anybatch._containers": {"register": register},
+    "anybatch._data": {},
+    "anybatch._data.packing": {},
+    "anybatch._data.packing.pack": {"pack": pack},
+    "anybatch._data.prefetch": {"prefetch": prefetch},
     "anybatch._pack": {"pack": pack},
     "anybatch._unbatch": {"unbatch": unbatch},
 }

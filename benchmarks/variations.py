@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 import anybatch as ab
-from anybatch._memory.shared import ROUTES, SWITCH
+from anybatch._workers.shared import ROUTES, SWITCH
 from benchmarks import by_hand, peers, samples
 from benchmarks.batches import wait_for_jax
 from benchmarks.ring import Call, Ring, through_workers

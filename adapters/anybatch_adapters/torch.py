@@ -1,12 +1,8 @@
 """Batches as torch tensors."""
 
-import copy
 import math
-import pickle
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
 from operator import attrgetter
 from typing import Any
 
@@ -26,22 +22,24 @@ from anybatch_adapters._torch_devices import (
 from anybatch_adapters._torch_packing import FEWEST, fits_a_block, in_one_transfer
 from anybatch_adapters._torch_pinning import expect_the_pinning_walk
 from anybatch_adapters._torch_streams import current_stream_again, on_the_copy_stream
+from anybatch_adapters._torch_tensors import (
+    EXTENDED,
+    NATIVE,
+    NATIVE_IN_TORCH,
+    all_have_memory,
+    any_requires_grad,
+    dense,
+    has_memory,
+    in_graph,
+    in_torch,
+    wrap,
+)
+from anybatch_adapters._torch_workers import recipe, stand_in
 
 __all__ = ["TorchAdapter"]
 
-_SHARED = "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 float32 float64"
-_NATIVE = {
-    np.dtype(name): getattr(torch, name) for name in [*_SHARED.split(), "complex64", "complex128"]
-}
-# These cross only as integers of their width. ml_dtypes has them under the same names.
-_FLOAT8 = ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
-_NAMES = ("bfloat16", *(f"float8_{name}" for name in _FLOAT8))
-_EXTENDED = {name: getattr(torch, name) for name in _NAMES if hasattr(torch, name)}
-_NATIVE_IN_TORCH = frozenset(_NATIVE.values())
-_OWN_WAYS = ("__reduce_ex__", "__torch_dispatch__")  # with one, a subclass must pickle itself
 _EXPORTS = hasattr(torch.Tensor, "__dlpack_c_exchange_api__")
 _SMALL = 32 * 1024  # bytes. Up to here, copying a tensor twice is faster than viewing it in NumPy
-_BEYOND_ANY_OFFSET = 2**40  # bytes
 _dtype = attrgetter("dtype")
 
 
@@ -82,17 +80,17 @@ class TorchAdapter(Adapter):
         return issubclass(cls, torch.Tensor)
 
     def on_host(self, array: Any) -> bool:
-        tensor = _dense(array)
-        if not tensor.is_cpu or _in_graph(tensor):
+        tensor = dense(array)
+        if not tensor.is_cpu or in_graph(tensor):
             return False
         # What torch.func passes around has no memory, and only torch's operations can see it.
-        return _has_memory(tensor) or not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+        return has_memory(tensor) or not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
 
     def exports(self, arrays: list[Any]) -> bool:
         # DLPack shows neither a gradient, nor a tangent, nor a lazy negation.
         if not _EXPORTS or type(arrays[0]) is not torch.Tensor or forward_ad._current_level >= 0:
             return False
-        return not _any_requires_grad(*arrays) and not any(map(torch.Tensor.is_neg, arrays))
+        return not any_requires_grad(*arrays) and not any(map(torch.Tensor.is_neg, arrays))
 
     def stack_on_host(self, arrays: list[Any]) -> NDArray[Any] | None:
         first = arrays[0]
@@ -102,29 +100,29 @@ class TorchAdapter(Adapter):
             if first.nbytes > _SMALL or first.shape != arrays[-1].shape:
                 return None
             # torch.stack would promote with loss, and read from storage that was freed.
-            if len(set(map(_dtype, arrays))) > 1 or not _all_have_memory(arrays):
+            if len(set(map(_dtype, arrays))) > 1 or not all_have_memory(arrays):
                 return None
             stacked = torch.stack(arrays)
             # Asking the result is quicker than asking each tensor, but not every mode tells it.
             tells = torch.is_grad_enabled() and not stacked.is_inference()
-            if stacked.requires_grad if tells else _any_requires_grad(*arrays):
+            if stacked.requires_grad if tells else any_requires_grad(*arrays):
                 return None
-            return stacked.numpy() if stacked.dtype in _NATIVE_IN_TORCH else self.to_host(stacked)
+            return stacked.numpy() if stacked.dtype in NATIVE_IN_TORCH else self.to_host(stacked)
         except (RuntimeError, TypeError, BatchError):  # they differ, or one is no block of memory
             return None
 
     def to_host(self, array: Any) -> NDArray[Any]:
-        tensor = _dense(array)
-        if _in_graph(tensor):
+        tensor = dense(array)
+        if in_graph(tensor):
             raise BatchError("it requires grad, and the graph would be lost. Call .detach() on it")
-        if not _has_memory(tensor):
+        if not has_memory(tensor):
             if not tensor._is_zerotensor():  # as autograd returns for some gradients
                 raise BatchError("it has no memory: its storage was freed, or it is being traced")
             tensor = torch.zeros(tensor.shape, dtype=tensor.dtype)
-        if tensor.dtype in _NATIVE_IN_TORCH:
+        if tensor.dtype in NATIVE_IN_TORCH:
             return tensor.numpy(force=True)
         name = str(tensor.dtype).removeprefix("torch.")
-        if name not in _EXTENDED:
+        if name not in EXTENDED:
             raise BatchError(f"NumPy has no dtype for {tensor.dtype}")
         try:
             import ml_dtypes
@@ -134,24 +132,24 @@ class TorchAdapter(Adapter):
         return bits.numpy(force=True).view(getattr(ml_dtypes, name))
 
     def dtype_for(self, dtype: np.dtype[Any]) -> np.dtype[Any] | None:
-        return dtype if dtype in _NATIVE or dtype.name in _EXTENDED else None
+        return dtype if dtype in NATIVE or dtype.name in EXTENDED else None
 
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any] | None:
         if not (self.pin_memory and can_pin()) or self.dtype_for(dtype) is None:
             return None
         if is_cuda(self.device) and fits_a_block(math.prod(shape) * dtype.itemsize):
             return None  # it is pinned with the other small arrays
-        tensor = torch.empty(shape, dtype=_in_torch(dtype), device="cpu", pin_memory=True)
+        tensor = torch.empty(shape, dtype=in_torch(dtype), device="cpu", pin_memory=True)
         array = self.to_host(tensor).view(_Pinned)
         array.tensor = tensor
         return array
 
     def emit(self, array: NDArray[Any]) -> torch.Tensor:
         if self.device is None and not self.pin_memory:
-            return _wrap(array)
+            return wrap(array)
         # torch guards a pinned block during a copy only if the copy is from its own tensor.
         tensor = getattr(array, "tensor", None)
-        return self.place(_wrap(array) if tensor is None else tensor)
+        return self.place(wrap(array) if tensor is None else tensor)
 
     def emit_all(self, arrays: list[NDArray[Any]]) -> list[torch.Tensor]:
         if self.device is not None and is_cuda(self.device):
@@ -159,7 +157,7 @@ class TorchAdapter(Adapter):
         return list(map(self.emit, arrays))
 
     def emit_beside(self, array: NDArray[Any], resident: Any) -> torch.Tensor:
-        tensor = _wrap(array)
+        tensor = wrap(array)
         return tensor.to(
             resident.device, non_blocking=not must_block(tensor.device, resident.device)
         )
@@ -167,11 +165,11 @@ class TorchAdapter(Adapter):
     def move_ahead(self, arrays: list[Any]) -> tuple[list[Any], Callable[[], None]]:
         if not is_cuda(self.device):
             return super().move_ahead(arrays)
-        plain = [array if isinstance(array, np.ndarray) else _dense(array) for array in arrays]
+        plain = [array if isinstance(array, np.ndarray) else dense(array) for array in arrays]
         return on_the_copy_stream(self._move_to_gpu, plain, self._destination())
 
     def place(self, array: Any) -> torch.Tensor:
-        tensor: torch.Tensor = _dense(array).contiguous()
+        tensor: torch.Tensor = dense(array).contiguous()
         if self.pin_memory and tensor.is_cpu and can_pin():
             tensor = tensor.pin_memory()
         if self.device is None:
@@ -192,18 +190,10 @@ class TorchAdapter(Adapter):
         return call
 
     def stand_in(self, array: NDArray[Any]) -> torch.Tensor:
-        return _wrap(array).as_subclass(_stand_in_class(self))
+        return stand_in(self, array, stays=self == TorchAdapter())
 
     def reduce(self, array: Any, carry: Callable[[NDArray[Any]], Any]) -> Any:
-        # torch's way between processes drops lazy signs, attributes and a quantizer.
-        if not array.is_cpu:
-            return None
-        cls = type(array)
-        if all(getattr(cls, name) is getattr(torch.Tensor, name) for name in _OWN_WAYS):
-            with suppress(BatchError):  # it is more than a block of values
-                values = carry(self.to_host(_dense(array).detach()))
-                return _rebuilt, (values, cls, array.__getstate__(), array.requires_grad)
-        return array.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
+        return recipe(self, array, carry)
 
     def _destination(self) -> torch.device:
         assert self.device is not None
@@ -226,13 +216,13 @@ class TorchAdapter(Adapter):
             return False
         if isinstance(array, np.ndarray):
             return True
-        return array.dtype in _NATIVE_IN_TORCH and self.on_host(array) and _has_memory(array)
+        return array.dtype in NATIVE_IN_TORCH and self.on_host(array) and has_memory(array)
 
     def _packed(self, arrays: list[Any]) -> list[torch.Tensor]:
         values = [a if isinstance(a, np.ndarray) else a.numpy(force=True) for a in arrays]
         device = self._destination()
         expect_the_pinning_walk(device)
-        return in_one_transfer(values, [_in_torch(array.dtype) for array in values], device)
+        return in_one_transfer(values, [in_torch(array.dtype) for array in values], device)
 
 
 class _Pinned(np.ndarray[Any, Any]):
@@ -241,105 +231,4 @@ class _Pinned(np.ndarray[Any, Any]):
     tensor: torch.Tensor | None = None
 
 
-@cache
-def _stand_in_class(adapter: TorchAdapter) -> type[torch.Tensor]:
-    class StandIn(torch.Tensor):
-        # What is computed from a stand-in needs to be one only if the parent must move or pin it.
-        __torch_function__: Any = (
-            torch._C._disabled_torch_function_impl
-            if adapter == TorchAdapter()
-            else classmethod(_keeping_the_class)
-        )
-
-        def detach(self) -> torch.Tensor:  # Parameter insists on the same class
-            return _dense(self).detach().as_subclass(StandIn)
-
-        def __reduce_ex__(self, protocol: Any) -> Any:
-            if self.requires_grad:
-                return _requiring_grad, (self.detach(),)
-            return _dense(self).__reduce_ex__(protocol)
-
-        def __deepcopy__(self, memo: dict[int, Any]) -> Any:
-            return copy.deepcopy(_dense(self), memo).as_subclass(StandIn)
-
-    return StandIn
-
-
-def _keeping_the_class(
-    cls: Any, function: Any, types: Any, args: Any = (), kwargs: Any = None
-) -> Any:
-    def kept(value: Any) -> Any:
-        if type(value) in (tuple, list):
-            return type(value)(map(kept, value))
-        plain = type(value) is torch.Tensor and value.layout is torch.strided
-        return (
-            value.as_subclass(cls)
-            if plain and not (value.is_nested or value.is_quantized)
-            else value
-        )
-
-    with torch._C.DisableTorchFunctionSubclass():
-        return kept(function(*args, **kwargs or {}))
-
-
-def _rebuilt(values: NDArray[Any], cls: type, state: Any, requires_grad: bool) -> torch.Tensor:
-    # Every checkpoint with a tensor subclass names this function, so torch can't drop it.
-    tensor = torch._tensor._rebuild_from_type_v2(_wrap, cls, (values,), state)
-    return tensor.requires_grad_() if requires_grad else tensor
-
-
-def _requiring_grad(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.requires_grad_()
-
-
-def _in_torch(dtype: np.dtype[Any]) -> torch.dtype:
-    return _NATIVE.get(dtype) or _EXTENDED[dtype.name]
-
-
-def _wrap(array: NDArray[Any]) -> torch.Tensor:
-    if array.dtype in _NATIVE:
-        return torch.from_numpy(array)
-    return torch.from_numpy(array.view(f"i{array.itemsize}")).view(_EXTENDED[array.dtype.name])
-
-
-def _dense(tensor: torch.Tensor) -> torch.Tensor:
-    """Return a tensor without its subclass, or refuse one that is not a block of memory."""
-    if type(tensor) is not torch.Tensor:
-        if torch.nn.parameter.is_lazy(tensor):
-            raise BatchError("it is an uninitialized parameter, which has no values")
-        with torch._C.DisableTorchFunctionSubclass():
-            tensor = tensor if tensor.is_nested else torch.Tensor.as_subclass(tensor, torch.Tensor)
-    if tensor.is_nested:
-        raise BatchError("it is a nested tensor. Call .unbind() on it")
-    if tensor.is_quantized:
-        raise BatchError("it is a quantized tensor. Call .dequantize() on it")
-    if tensor.is_meta:
-        raise BatchError("it is a meta tensor, which has no values")
-    if tensor.layout is not torch.strided:
-        raise BatchError(f"it is a {tensor.layout} tensor. Call .to_dense() on it")
-    return tensor
-
-
-def _in_graph(tensor: torch.Tensor) -> bool:
-    dual = forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
-    return dual or tensor.requires_grad
-
-
-def _has_memory(tensor: torch.Tensor) -> bool:
-    try:
-        return tensor.data_ptr() != tensor.storage_offset() * tensor.itemsize or not tensor.numel()
-    except RuntimeError:
-        return False
-
-
-def _all_have_memory(tensors: list[torch.Tensor]) -> bool:
-    # A tensor without memory gives its offset as its address.
-    lowest = min(map(torch.Tensor.data_ptr, tensors))
-    return lowest > _BEYOND_ANY_OFFSET or all(map(_has_memory, tensors))
-
-
-def _any_requires_grad_in_python(*tensors: torch.Tensor) -> bool:
-    return any(tensor.requires_grad for tensor in tensors)
-
-
-_any_requires_grad = getattr(torch._C, "_any_requires_grad", _any_requires_grad_in_python)
+_requiring_grad = torch.Tensor.requires_grad_  # stored pickles of format 1 name it

@@ -6,7 +6,14 @@ from typing import Any
 import numpy as np
 
 from anybatch._columns.columns import Branch, Gapped, Kept, Made, Node, Shared, Slot
-from anybatch._emit.boundary import (
+from anybatch._emit.converted import with_converted_arrays
+from anybatch._emit.target import to_target
+from anybatch._errors import BatchError, fault, field_name
+from anybatch._kernel import kernel
+from anybatch._plan.plan import Plan
+from anybatch._trees.containers import rebuild
+from anybatch._workers.allocator import Allocator
+from anybatch._workers.boundary import (
     check_container,
     check_error,
     check_result,
@@ -14,13 +21,6 @@ from anybatch._emit.boundary import (
     check_travels,
     fit_to_travel,
 )
-from anybatch._emit.converted import with_converted_arrays
-from anybatch._emit.target import to_target
-from anybatch._errors import BatchError, fault, field_name
-from anybatch._kernel import kernel
-from anybatch._memory.allocator import Allocator
-from anybatch._plan.plan import Plan
-from anybatch._trees.containers import rebuild
 
 # A preset's last word: given a node and what was made of it, it returns what the batch holds.
 Wrap = Callable[[Node, Any], Any]

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from anybatch._emit.stand_ins import stand_in
 from anybatch._frameworks.adapter import Adapter
+from anybatch._workers.stand_ins import stand_in
 
 
 def to_target(array: Any, target: Adapter, in_worker: bool) -> Any:

@@ -11,9 +11,9 @@ from anybatch._fill import errors
 from anybatch._fill.pieces import pieces
 from anybatch._frameworks.adapter import Adapter
 from anybatch._kernel.python import Later
-from anybatch._memory.allocator import Allocator
 from anybatch._plan.placement import Placement
 from anybatch._plan.plan import Cast
+from anybatch._workers.allocator import Allocator
 
 
 def added_array(

@@ -14,8 +14,8 @@ from anybatch._fill.residents import settled
 from anybatch._fill.threads import Copies
 from anybatch._frameworks.adapter import Adapter
 from anybatch._kernel import kernel
-from anybatch._memory.allocator import Allocator
 from anybatch._plan.plan import FieldPlan, Plan
+from anybatch._workers.allocator import Allocator
 
 
 def fill(

@@ -13,12 +13,12 @@ from anybatch._frameworks.adapter import Adapter
 from anybatch._frameworks.lookup import resolve
 from anybatch._layout.crop import crop
 from anybatch._layout.record import NO_BATCH, Record, format_of, placement_in, record_of
-from anybatch._memory.workers import in_worker
 from anybatch._options.arguments import whole_number, whole_numbers
 from anybatch._plan import table_cast
 from anybatch._plan.placement import Placement
 from anybatch._plan.plan import Plan
 from anybatch._trees.paths import nearest, prefixes
+from anybatch._workers.process import in_worker
 
 _NEWEST_FORMAT = 2
 

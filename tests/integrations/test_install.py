@@ -1,6 +1,7 @@
 """Built and installed as users would, it runs outside the checkout."""
 
 import os
+import pkgutil
 import re
 import shutil
 import subprocess
@@ -79,9 +80,8 @@ def install_and_use(requirement, folder, **environment):
     run(*pip, "install", "--no-compile", requirement, cwd=folder, **environment)
     assert "diagnose" in run(folder / "env/bin/anybatch", "--help", cwd=folder)
     result, adapters = run(folder / "env/bin/python", "-c", USE, cwd=folder).splitlines()
-    public = "grain jax mlx monai numpy ray torch torchio transformers"
-    private = "_presets _torch_devices _torch_packing _torch_pinning _torch_streams"
-    assert adapters == f"{private} {public}"
+    in_the_source = pkgutil.iter_modules([str(ROOT / "adapters" / "anybatch_adapters")])
+    assert adapters.split() == [module.name for module in in_the_source]
     return result
 
 

@@ -13,9 +13,9 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 
 import anybatch as ab
 import anybatch_adapters.grain
-from anybatch._data.packing import starts
+from anybatch._packing import starts
 from anybatch_adapters.torch import TorchAdapter
-from tests.data.sources import Cursor, through_json
+from tests.resuming.sources import Cursor, through_json
 from tests.support import run_python
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork", "ignore:.*set_vital")

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import anybatch as ab
-from anybatch._memory.shared import ROUTES
-from tests.emit.routes import take_route
+from anybatch._workers.shared import ROUTES
 from tests.support import loader, run_python
+from tests.workers.routes import take_route
 
 LARGE = [np.ones(1 << 18)]
 

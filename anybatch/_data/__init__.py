@@ -1,1 +1,0 @@
-"""What comes before and after a batch: sampling, packing and prefetching."""

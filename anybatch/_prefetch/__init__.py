@@ -1,0 +1,1 @@
+"""Reading batches ahead of the step, and moving them to its device."""

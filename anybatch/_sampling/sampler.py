@@ -1,0 +1,356 @@
+"""The budget sampler: its place in an epoch, and how users, loaders and trainers move it."""
+
+import dataclasses
+import functools
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NoReturn, overload
+
+from anybatch._errors import BatchError
+from anybatch._options.arguments import whole_number
+from anybatch._sampling import trainers
+from anybatch._sampling.cost_padded import PaddedGrouping
+from anybatch._sampling.cost_sum import SumGrouping
+from anybatch._sampling.epoch_choice import EpochChoice
+from anybatch._sampling.options import Cost, SamplerOptions, checked_lengths, fingerprint
+from anybatch._sampling.schedule import Epoch, Schedule
+from anybatch._sampling.state import identity, read_state, write_state
+
+_PICKLE_VERSION = 2
+
+
+class BudgetSampler:
+    """Groups samples into batches whose size stays within a budget.
+
+    Iterating yields one list of indices per batch, as torch's `batch_sampler` expects. Indexing
+    gives the same lists, which makes it a source for Grain. Over all ranks, every index appears
+    exactly once per epoch. `len(sampler)` is the same in every epoch and on every rank.
+
+    Args:
+        lengths: The length of each sample in the dataset. With `cost="sum"`, it may be a row of
+            several for each sample, such as its nodes and edges.
+        max_elements: The most that a batch may cost. Rows of lengths need a budget for each column.
+        max_samples: The most rows that a batch may have.
+        buckets: The sizes that batches are padded to, as in `Pad(buckets=...)`. Without them, the
+            padded length is the longest sample's.
+        cost: `"padded"` counts a batch's rows times its padded length, which is at least 1, and
+            groups samples of similar length. `"sum"` counts the sum of its lengths.
+        multiple_of: Makes each batch's rows a multiple of this, but for remainders. The budget
+            counts a remainder as the next multiple.
+        shuffle: Whether each epoch has other batches, in a random order. If not, padded batches
+            run from the greatest length to the least.
+        seed: Fixes the batches of every epoch. All ranks need the same one.
+        rank: Which share of the batches this process gets, from 0.
+        world_size: The number of ranks.
+
+    Raises:
+        ShapeError: A sample is over the budget, or longer than the largest bucket.
+        BatchError: An option is invalid, or the ranks can't get equally many batches.
+
+    Examples:
+        >>> list(BudgetSampler([2, 9, 3, 8, 2], max_elements=18, shuffle=False))
+        [[1, 3], [2, 0, 4]]
+    """
+
+    __module__ = "anybatch"
+
+    def __init__(
+        self,
+        lengths: Iterable[int] | Iterable[Iterable[int]],
+        max_elements: int | Sequence[int],
+        *,
+        max_samples: int | None = None,
+        buckets: Iterable[int] | None = None,
+        cost: Cost = "padded",
+        multiple_of: int = 1,
+        shuffle: bool = True,
+        seed: int = 0,
+        rank: int = 0,
+        world_size: int = 1,
+    ) -> None:
+        options = SamplerOptions(
+            max_elements, max_samples, buckets, shuffle, seed, world_size, cost, multiple_of
+        )
+        self._rank = whole_number("rank", rank, least=0)
+        if self._rank >= options.world_size:
+            raise BatchError(f"rank must be less than world_size={world_size}, not {rank}")
+        checked = checked_lengths(lengths, options)
+
+        group = SumGrouping if cost == "sum" else PaddedGrouping
+        shuffle_seed = options.seed if shuffle else None
+        self._schedule = Schedule(group(checked, options), options.multiple_of, shuffle_seed)
+        _refuse_too_few(len(checked), self._schedule.count(options.world_size), options.world_size)
+        self._options = options
+        self._identity = identity(fingerprint(checked), options)
+
+        self._choice = EpochChoice()
+        # The place: the epoch being read, how far, and whether the next pass goes on from there.
+        self._epoch = self._schedule.epoch(0, self._rank, options.world_size)
+        self._yielded = 0
+        self._resuming = False
+
+    def __len__(self) -> int:
+        return len(self._epoch)
+
+    @overload
+    def __getitem__(self, position: int) -> list[int]: ...
+    @overload
+    def __getitem__(self, position: slice) -> list[list[int]]: ...
+    def __getitem__(self, position: int | slice) -> list[int] | list[list[int]]:
+        if isinstance(position, slice):
+            return [self._epoch[one] for one in range(len(self))[position]]
+        return self._epoch[position]
+
+    def __iter__(self) -> Iterator[list[int]]:
+        if lightning := trainers.lightning_pass(self):
+            self._follow_lightning(lightning)
+        if not self._resuming:
+            self._move_to(self._choice.epoch, 0)
+        return _Pass(self._batches(self._resuming), on_load=self._loader_has_loaded)
+
+    def __repr__(self) -> str:
+        # Grain's DataLoader recognizes the source of a checkpoint by this text.
+        options = self._identity | {"rank": self._rank}
+        return f"BudgetSampler({', '.join(f'{k}={v!r}' for k, v in options.items())})"
+
+    # These are cached properties because a plain one would forbid setting the attribute, which
+    # subclasses and workarounds for trainers do.
+
+    @functools.cached_property
+    def rows(self) -> list[int]:
+        """Sizes for `Batcher(rows=...)`: a batch that grows to the next stays within the budget."""
+        return list(self._schedule.grouping.rows)
+
+    @functools.cached_property
+    def sampler(self) -> "_ForTrainers":
+        # Trainers call `batch_sampler.sampler.set_epoch`.
+        return _ForTrainers(self._follow_trainer)
+
+    @functools.cached_property
+    def batch_size(self) -> NoReturn:
+        # Lightning asks for this as it tries to shard a batch sampler.
+        trainers.refuse_lightnings_sampler()
+        raise AttributeError("a BudgetSampler has no batch_size: its batches differ in size")
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the epoch that iterating yields. Call it on every rank before each epoch.
+
+        Lightning, Accelerate and transformers' `Trainer` do that for you, and count on from the
+        epoch that you chose or loaded last.
+
+        A loaded state still resumes if it is from this epoch. A pass that has already yielded a
+        batch keeps its epoch, and warns if it goes on.
+
+        Args:
+            epoch: The epoch's number, from 0.
+        """
+        if trainers.is_a_trainer(sys._getframe(1)):
+            self._follow_trainer(epoch)
+            return
+        self._choice.choose(whole_number("epoch", epoch, least=0))
+        self._move_to_chosen_epoch()
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the epoch and how many of its batches were yielded, as data that JSON can hold.
+
+        A loader with workers draws batches ahead of the training loop. Save the state of
+        torchdata's `StatefulDataLoader` then, which allows for that.
+        """
+        return write_state(self._identity, self._epoch.number, self._yielded)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next iteration yield the rest of the epoch in which `state` was saved.
+
+        Args:
+            state: What `state_dict` returned, on any rank.
+
+        Raises:
+            BatchError: The state has an unknown version, or is for other lengths or options.
+        """
+        epoch, yielded = read_state(state, self._identity, len(self))
+        # StatefulDataLoader loads a state only as iteration starts. By then a later epoch may have
+        # been chosen. That choice stands, unless it is a trainer's and batches are left.
+        moved_on = self._choice.epoch > epoch and self._yielded == 0
+        if moved_on and yielded == len(self):
+            return
+        if not moved_on or self._choice.is_the_trainers:
+            self._choice.choose(epoch)
+        self._move_to(epoch, yielded)
+        self._resuming = True
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Unpickling calls the constructor with every option, so a release that lacks one refuses.
+        build = functools.partial(BudgetSampler, **vars(self._options), rank=self._rank)
+        state = {
+            "version": _PICKLE_VERSION,
+            "class": type(self),
+            "fingerprint": self._identity["lengths"],
+            "choice": dataclasses.asdict(self._choice),
+            "place": (self._epoch.number, self._yielded, self._resuming),
+            "attributes": {
+                name: value
+                for name, value in vars(self).items()
+                if name not in _OWN_ATTRIBUTES and not isinstance(value, _ForTrainers)
+            },
+        }
+        return build, (self._schedule.grouping.lengths,), state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_schedule" in state:
+            state = self._rebuild_from_version_1(state)
+        if state["version"] != _PICKLE_VERSION:
+            raise BatchError(
+                f"this BudgetSampler was pickled in format {state['version']!r}, which this "
+                "anybatch can't read. Upgrade anybatch to load it."
+            )
+        self._identity["lengths"] = state["fingerprint"]
+        self._choice = EpochChoice(**state["choice"])
+        epoch, yielded, self._resuming = state["place"]
+        self._move_to(epoch, yielded)
+        self.__class__ = state["class"]
+        vars(self).update(state["attributes"])
+
+    def _rebuild_from_version_1(self, attributes: dict[str, Any]) -> dict[str, Any]:
+        """Build the sampler from its pickled attributes, and return its state in today's format."""
+        options = dict(attributes.pop("_options"))
+        lengths_fingerprint = options.pop("lengths")
+        padded_lengths = attributes.pop("_schedule")._widths
+        BudgetSampler.__init__(self, padded_lengths, **options, rank=attributes.pop("_rank"))
+        epoch, chosen = attributes.pop("_epoch").number, attributes.pop("_chosen_epoch")
+        return {
+            "version": _PICKLE_VERSION,
+            "class": type(self),
+            "fingerprint": lengths_fingerprint,
+            "choice": {"epoch": chosen, "offset": None if chosen else 0},
+            "place": (epoch, attributes.pop("_yielded"), attributes.pop("_resuming")),
+            "attributes": attributes,
+        }
+
+    def _batches(self, resuming: bool) -> Iterator[list[int]]:
+        # A pass begins here, not in __iter__: torch's DataLoader discards its first iterator
+        # unused, and StatefulDataLoader.state_dict() makes one ahead of set_epoch.
+        processes = trainers.check_sharding(self, len(self), self._rank, self._options.world_size)
+        if (number := trainers.accelerates_epoch(self)) is not None:
+            self._follow_trainer(number)
+        self._resuming = False
+        if not resuming:
+            self._move_to(self._choice.epoch, 0)
+
+        epoch, chosen = self._epoch, self._choice.epoch
+        batches = self._evened_for(processes)
+        for position in range(self._yielded, len(batches)):
+            if chosen != self._choice.epoch:
+                chosen = self._choice.epoch
+                self._warn_too_late(epoch.number)
+            self._epoch, self._yielded = epoch, min(position + 1, len(epoch))
+            yield batches[position]
+
+    def _warn_too_late(self, running_epoch: int) -> None:
+        warnings.warn(
+            f"epoch {self._choice.epoch} was chosen too late for this pass, which stays in epoch "
+            f"{running_epoch}. Call set_epoch before iter(loader) and loader.state_dict().",
+            stacklevel=4,
+        )
+
+    def _evened_for(self, processes: int) -> Epoch:
+        """Return the epoch with batches split for Accelerate, which would else repeat some."""
+        epoch = self._epoch
+        if processes == 1 or self._schedule.count(processes) > len(epoch.line):
+            return epoch
+        return Epoch(epoch.number, epoch.line, self._schedule.bounds(epoch.number, processes))
+
+    def _move_to(self, epoch: int, yielded: int) -> None:
+        if epoch != self._epoch.number:
+            self._epoch = self._schedule.epoch(epoch, self._rank, self._options.world_size)
+        self._yielded = yielded
+
+    def _move_to_chosen_epoch(self) -> None:
+        if self._choice.epoch != self._epoch.number:
+            self._move_to(self._choice.epoch, 0)
+
+    def _follow_trainer(self, number: int) -> None:
+        before = self._choice.epoch
+        self._choice.follow(whole_number("epoch", number, least=0))
+        if self._choice.epoch != before:
+            self._move_to_chosen_epoch()
+
+    def _follow_lightning(self, lightning: trainers.LightningPass) -> None:
+        """Move to where Lightning's restored progress says that the pass begins."""
+        if lightning.trained:
+            self._resume_lightnings_epoch(lightning)
+        elif self._resuming and lightning.last_is_over:
+            # What is left of the loaded epoch, mostly nothing, would pass for the whole next one.
+            self._resuming = False
+            if self._yielded:
+                self._choice.choose(self._epoch.number + 1)
+        self._follow_trainer(lightning.number)
+
+    def _resume_lightnings_epoch(self, lightning: trainers.LightningPass) -> None:
+        if not self._resuming:
+            self._follow_trainer(lightning.last_started)
+        if lightning.last_is_over:
+            yielded = len(self)
+        elif self._resuming and self._yielded:
+            yielded = self._yielded
+        else:
+            # The loader has no state, or one that was saved after `fit` had closed it. Beside a
+            # longer loader, Lightning reads this one several times in an epoch.
+            yielded = lightning.trained % max(len(self), 1)
+        # Lightning may have a new number for the epoch, and that must change nothing.
+        self._choice.choose(self._choice.epoch)
+        self._move_to(self._choice.epoch, yielded)
+        self._resuming = True
+
+    def _loader_has_loaded(self) -> None:
+        self._resuming = False
+        # A trainer's call for this pass came before the load. It is the one that changes nothing.
+        if self._choice.trainers_number is not None:
+            self._follow_trainer(self._choice.trainers_number)
+
+
+_OWN_ATTRIBUTES = {
+    *("_rank", "_schedule", "_options", "_identity"),
+    *("_choice", "_epoch", "_yielded", "_resuming"),
+}
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _ForTrainers:
+    """What a trainer finds at `batch_sampler.sampler`."""
+
+    set_epoch: Callable[[int], None]
+
+
+class _Pass(Iterator[list[int]]):
+    """An iterator that notices when `StatefulDataLoader` restores it.
+
+    That loader discards a restored iterator unused if its epoch was over, and expects the next
+    one to start from the beginning. The place itself is in the sampler's state.
+    """
+
+    def __init__(self, batches: Iterator[list[int]], on_load: Callable[[], None]) -> None:
+        self._batches = batches
+        self._on_load = on_load
+
+    def __next__(self) -> list[int]:
+        return next(self._batches)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._on_load()
+
+
+def _refuse_too_few(samples: int, batches: int, world_size: int) -> None:
+    if batches <= samples:
+        return
+    advice = "Allow larger batches (max_elements, max_samples), or make the number of samples"
+    if samples < world_size:
+        advice = "Use fewer ranks, or make the number of samples"
+    raise BatchError(
+        f"world_size={world_size} ranks can't get equally many batches: that takes "
+        f"{batches} batches, and there are only {samples} samples.\n"
+        f"{advice} a multiple of world_size."
+    )

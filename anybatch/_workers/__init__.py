@@ -1,0 +1,1 @@
+"""All that carries a batch out of a loader's worker."""
