@@ -1,13 +1,14 @@
 """Writes the files of this folder that don't exist yet, with the anybatch that it imports.
 
-Those of format 1 are from commit 63e65d6. To write more, unpack that commit, replace its
-`tests/stored` with this folder, and run there:
+Release 1 is commit 63e65d6, and release 2 is commit 544b25b. To write a release's files, unpack its
+commit, replace its `tests/stored` with this folder, and run there, with the release's number:
 
-    JAX_NUM_CPU_DEVICES=4 PYTHONPATH=adapters python -m tests.stored.write
+    JAX_NUM_CPU_DEVICES=4 PYTHONPATH=adapters python -m tests.stored.write 2
 """
 
 import json
 import pickle
+import sys
 
 import array_api_strict
 import jax
@@ -26,18 +27,25 @@ from anybatch_adapters.numpy import NumpyAdapter
 from anybatch_adapters.torch import TorchAdapter
 from tests.stored import FOLDER, inputs, load, scans
 
+RELEASE = int(sys.argv[1])
+
 
 def dumps(value):
     return pickle.dumps(value, protocol=4)
 
 
 def store(name, value):
-    write(f"1-{name}.pickle", dumps(value))
+    write(f"{name}.pickle", dumps(value))
+
+
+def store_json(name, value):
+    write(f"{name}.json", json.dumps(value).encode() + b"\n")
 
 
 def write(name, data):
-    if not (FOLDER / name).exists():
-        (FOLDER / name).write_bytes(data)
+    path = FOLDER / f"{RELEASE}-{name}"
+    if not path.exists():
+        path.write_bytes(data)
 
 
 def pickled_in_a_worker(collate, samples):
@@ -53,7 +61,7 @@ def samplers():
     batches = iter(sampler)
     next(batches), next(batches)
     store("sampler", sampler)
-    write("1-sampler-state.json", json.dumps(sampler.state_dict(), indent=2).encode() + b"\n")
+    write("sampler-state.json", json.dumps(sampler.state_dict(), indent=2).encode() + b"\n")
 
     resuming = ab.BudgetSampler(inputs.LENGTHS, **inputs.SAMPLER_OPTIONS)
     resuming.load_state_dict(sampler.state_dict())
@@ -104,7 +112,7 @@ def batchers():
 def layouts():
     options = {"pad": True, "missing": "fill", "rows": 3, "return_layout": True}
     store("containers", ab.batch(inputs.in_every_container(), **options))
-    store("every-rule-batch", load("every-rule")(inputs.for_every_rule()))
+    store("every-rule-batch", load(RELEASE, "every-rule")(inputs.for_every_rule()))
     bare = {"": ab.Concat(offsets=True)}
     store("bare", ab.batch([[1, 2], [3]], rules=bare, return_layout=True))
     store("no-batch", ab.batch([None], skip_none=True, return_layout=True))
@@ -168,7 +176,7 @@ def presets():
 
     collate = monai.batcher(pad=True, dtypes={"float32": "float16"})
     store("monai-batch", preset("monai", collate, scans.monai_samples()))
-    write("1-monai-worker.pickle", pickled_in_a_worker(collate, scans.monai_samples()))
+    write("monai-worker.pickle", pickled_in_a_worker(collate, scans.monai_samples()))
 
     collate = torchio.batcher(rules={"*.data": ab.Pad(-1)}, return_layout=True)
     made = preset("torchio", collate, scans.torchio_subjects())
@@ -187,7 +195,7 @@ def batches_from_workers():
     def collate(samples):
         return ab.batch(samples), batcher(samples), batcher(samples).requires_grad_()
 
-    write("1-worker.pickle", pickled_in_a_worker(collate, [1.0, 2.0]))
+    write("worker.pickle", pickled_in_a_worker(collate, [1.0, 2.0]))
 
 
 if __name__ == "__main__":
@@ -199,3 +207,7 @@ if __name__ == "__main__":
     layouts()
     reports_and_errors()
     adapters()
+    if RELEASE >= 2:
+        from tests.stored import write_2  # which the first release can't import
+
+        write_2.write_all()
