@@ -227,7 +227,7 @@ def test_a_report_for_a_target(name, library):
     assert report.fields["x"].max_shape == (3,)
     if library == "jax":
         assert [problem.path for problem in report.problems] == ["name"]
-        assert {"id", "x"} <= {note.path for note in report.notes}
+        assert {note.path for note in report.notes} == {"", "x"}
     assert all(note.description in " ".join(str(report).split()) for note in report.notes)
     made = ab.batch(inputs_2.wide()[:2], **report.options)
     check(made["id"], [0, 1], library)
