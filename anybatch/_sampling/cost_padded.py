@@ -20,8 +20,8 @@ class PaddedGrouping:
     """Batches of samples of similar length."""
 
     def __init__(self, lengths: Integers, options: SamplerOptions) -> None:
-        self.lengths = _padded_lengths(lengths, options)
-        self._most_rows = _most_rows(self.lengths, options)
+        self.lengths = padded_lengths(lengths, options)
+        self._most_rows = most_rows(self.lengths, options)
         # A run is the part of the line whose samples have the same limit on rows.
         limits, counts = np.unique(self._most_rows, return_counts=True)
         ends = counts.cumsum()
@@ -42,7 +42,7 @@ class PaddedGrouping:
         return np.lexsort((-self.lengths * jitter, self._most_rows))
 
 
-def _padded_lengths(lengths: Integers, options: SamplerOptions) -> Integers:
+def padded_lengths(lengths: Integers, options: SamplerOptions) -> Integers:
     """Return the length that each sample would be padded to in a batch of its own."""
     (budget,), buckets = options.budgets, options.buckets
     longest = budget // options.multiple_of
@@ -59,11 +59,11 @@ def _padded_lengths(lengths: Integers, options: SamplerOptions) -> Integers:
     return np.array(buckets, np.int64)[np.searchsorted(buckets, lengths)]
 
 
-def _most_rows(padded_lengths: Integers, options: SamplerOptions) -> Integers:
+def most_rows(padded: Integers, options: SamplerOptions) -> Integers:
     """Return, for each sample, the most rows of a batch in which it is the longest."""
     (budget,) = options.budgets
-    within_budget = min(budget, LARGEST) // padded_lengths
-    most = np.minimum(within_budget, options.most_rows(len(padded_lengths)))
+    within_budget = min(budget, LARGEST) // padded
+    most = np.minimum(within_budget, options.most_rows(len(padded)))
     return most - most % options.multiple_of
 
 

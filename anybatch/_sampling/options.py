@@ -27,10 +27,12 @@ class SamplerOptions:
     world_size: int
     cost: Cost
     multiple_of: int
+    aligned: bool
 
     def __post_init__(self) -> None:
         one_of("cost", self.cost, get_args(Cost))
         one_of("shuffle", self.shuffle, (True, False))
+        one_of("aligned", self.aligned, (True, False))
         self.seed = whole_number("seed", self.seed, least=0)
         self.world_size = whole_number("world_size", self.world_size, least=1)
         self.multiple_of = whole_number("multiple_of", self.multiple_of, least=1)
@@ -44,6 +46,10 @@ class SamplerOptions:
                 )
         if self.buckets is not None:
             self.buckets = _buckets(self.buckets, self.cost)
+        elif self.aligned:
+            raise BatchError(
+                'aligned=True needs cost="padded" and buckets: the sizes given to Pad(buckets=...)'
+            )
 
     @property
     def budgets(self) -> list[int]:

@@ -10,12 +10,13 @@ from typing import Any, NoReturn, overload
 from anybatch._errors import BatchError
 from anybatch._options.arguments import whole_number
 from anybatch._sampling import trainers
+from anybatch._sampling.aligned import AlignedGrouping
 from anybatch._sampling.cost_padded import PaddedGrouping
 from anybatch._sampling.cost_sum import SumGrouping
 from anybatch._sampling.epoch_choice import EpochChoice
 from anybatch._sampling.options import Cost, SamplerOptions, checked_lengths, fingerprint
 from anybatch._sampling.schedule import Epoch, Schedule
-from anybatch._sampling.state import identity, read_state, write_state
+from anybatch._sampling.state import LATER_OPTIONS, read_state, write_state
 
 _PICKLE_VERSION = 2
 
@@ -43,6 +44,8 @@ class BudgetSampler:
         seed: Fixes the batches of every epoch. All ranks need the same one.
         rank: Which share of the batches this process gets, from 0.
         world_size: The number of ranks.
+        aligned: Gives all ranks, at each step, batches of the same bucket and the same entry of
+            `rows`. It needs `buckets`, `rank` and `world_size`.
 
     Raises:
         ShapeError: A sample is over the budget, or longer than the largest bucket.
@@ -68,21 +71,33 @@ class BudgetSampler:
         seed: int = 0,
         rank: int = 0,
         world_size: int = 1,
+        aligned: bool = False,
     ) -> None:
         options = SamplerOptions(
-            max_elements, max_samples, buckets, shuffle, seed, world_size, cost, multiple_of
+            max_elements,
+            max_samples,
+            buckets,
+            shuffle,
+            seed,
+            world_size,
+            cost,
+            multiple_of,
+            aligned,
         )
         self._rank = whole_number("rank", rank, least=0)
         if self._rank >= options.world_size:
             raise BatchError(f"rank must be less than world_size={world_size}, not {rank}")
         checked = checked_lengths(lengths, options)
 
-        group = SumGrouping if cost == "sum" else PaddedGrouping
+        group = AlignedGrouping if aligned else SumGrouping if cost == "sum" else PaddedGrouping
         shuffle_seed = options.seed if shuffle else None
-        self._schedule = Schedule(group(checked, options), options.multiple_of, shuffle_seed)
+        together = options.world_size if aligned else 1
+        self._schedule = Schedule(
+            group(checked, options), options.multiple_of, shuffle_seed, together
+        )
         _refuse_too_few(len(checked), self._schedule.count(options.world_size), options.world_size)
         self._options = options
-        self._identity = identity(fingerprint(checked), options)
+        self._identity = {"lengths": fingerprint(checked), **dataclasses.asdict(options)}
 
         self._choice = EpochChoice()
         # The place: the epoch being read, how far, and whether the next pass goes on from there.
@@ -111,7 +126,8 @@ class BudgetSampler:
 
     def __repr__(self) -> str:
         # Grain's DataLoader recognizes the source of a checkpoint by this text.
-        options = self._identity | {"rank": self._rank}
+        options = {k: v for k, v in self._identity.items() if (k, v) not in LATER_OPTIONS.items()}
+        options["rank"] = self._rank
         return f"BudgetSampler({', '.join(f'{k}={v!r}' for k, v in options.items())})"
 
     # These are cached properties because a plain one would forbid setting the attribute, which

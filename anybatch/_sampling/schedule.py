@@ -71,11 +71,15 @@ class Epoch:
 
 @dataclass(frozen=True, eq=False)
 class Schedule:
-    """The batches of all epochs and ranks. Without a seed, nothing is shuffled."""
+    """The batches of all epochs and ranks. Without a seed, nothing is shuffled.
+
+    So many batches as `together` says stay next to each other when their order is shuffled.
+    """
 
     grouping: Grouping
     multiple_of: int
     seed: int | None
+    together: int
 
     def epoch(self, number: int, rank: int, world_size: int) -> Epoch:
         """Return one rank's batches in an epoch."""
@@ -88,7 +92,8 @@ class Schedule:
         cuts = _split(cuts, self.count(world_size) - (len(cuts) - 1), self.multiple_of)
         bounds = np.stack([cuts[:-1], cuts[1:]], axis=1)
         if chance := self._chance(number):
-            return bounds[chance.permutation("batches", len(bounds))]
+            groups = bounds.reshape(-1, self.together, 2)
+            return groups[chance.permutation("batches", len(groups))].reshape(-1, 2)
         return bounds
 
     def count(self, world_size: int) -> int:

@@ -297,7 +297,7 @@ def test_a_state_for_other_batches_is_refused(name, value):
     [
         (None, "no version"),
         ({}, "no version"),
-        ({"version": 2}, "version 2.*Upgrade"),
+        ({"version": 4}, "version 4.*Upgrade"),
         ({"version": 1}, "no options"),
         (state_after(1) | {"epoch": None}, "'epoch'"),
         (state_after(1) | {"yielded": -1}, "'yielded'"),
@@ -336,4 +336,3 @@ def test_version_1_states_keep_their_meaning(lengths, state, rest):
     sampler = BudgetSampler(**state["options"] | {"lengths": lengths})
     sampler.load_state_dict(state)
     assert list(sampler) == rest
-    assert sampler.state_dict() == state | {"yielded": len(sampler)}

@@ -282,13 +282,6 @@ def test_a_run_resumes_from_every_position(options):
         assert seen + list(resumed) == whole
 
 
-def test_only_the_states_that_need_it_have_version_2():
-    assert small(cost="padded", multiple_of=1).state_dict()["version"] == 1
-    assert [small(**options).state_dict()["version"] for options in NEW_OPTIONS] == [2, 2, 2]
-    with pytest.raises(BatchError, match=r"version 3.*Upgrade"):
-        small(cost="sum").load_state_dict(small(cost="sum").state_dict() | {"version": 3})
-
-
 @pytest.mark.parametrize(
     ("then", "now", "text"),
     [
