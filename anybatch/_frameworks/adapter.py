@@ -23,6 +23,8 @@ class Adapter(ABC):
     Attributes:
         name: The framework, as it is imported. Adapters of one name share their arrays.
         shards: Into how many parts each leading axis of a batched array is split.
+        spans_processes: Whether each process supplies only its part of a batched array. A `Batcher`
+            then takes only options that fix its shapes.
         narrowing_advice: What to tell a user whose values don't fit the dtype from `dtype_for`.
     """
 
@@ -30,6 +32,7 @@ class Adapter(ABC):
 
     name: str = ""
     shards: tuple[int, ...] = ()
+    spans_processes: bool = False
     narrowing_advice: str = ""
 
     @abstractmethod
@@ -105,7 +108,7 @@ class Adapter(ABC):
     def move_ahead(self, arrays: list[Any]) -> tuple[list[Any], Callable[[], None]]:
         """Start moving one batch's arrays, on the thread of `prefetch`.
 
-        Each is the framework's own, as for `place`, or else NumPy's, as for `emit`.
+        Each is the framework's own, or else NumPy's, as for `emit`.
 
         Returns:
             The moved arrays, and a function that makes them safe to use. The thread that takes the
@@ -114,6 +117,16 @@ class Adapter(ABC):
         emitted = iter(self.emit_all([array for array in arrays if not self.owns(type(array))]))
         moved = [self.place(array) if self.owns(type(array)) else next(emitted) for array in arrays]
         return moved, lambda: None
+
+    def shard_ahead(
+        self, arrays: list[Any], split: list[bool]
+    ) -> tuple[list[Any], Callable[[], None]]:
+        """As `move_ahead`, for an adapter with `shards`. An array that isn't `split` is replicated.
+
+        With `spans_processes`, the returned function raises `BatchError` in all processes if their
+        arrays don't fit together. A process whose batches end or fail takes one of no arrays.
+        """
+        return self.move_ahead(arrays)
 
     def unsharded(self) -> "Adapter":
         """Return the adapter for arrays that have no batch axis to split."""
