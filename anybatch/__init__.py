@@ -14,7 +14,6 @@ from anybatch._packing import pack
 from anybatch._prefetch.prefetch import prefetch
 from anybatch._sampling.sampler import BudgetSampler
 from anybatch._trees.containers import register
-from anybatch._workers.process import consume_here
 
 __all__ = [
     "Adapter",
@@ -34,7 +33,6 @@ __all__ = [
     "StructureError",
     "accelerated",
     "batch",
-    "consume_here",
     "diagnose",
     "extend",
     "pack",

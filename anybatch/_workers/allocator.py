@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from anybatch._dtypes.names import DType
 from anybatch._frameworks.adapter import Adapter
 from anybatch._memory.pool import Pool
-from anybatch._workers.process import in_worker, loader_pool
+from anybatch._workers.process import in_worker
+from anybatch._workers.shared import worker_pool
 
 
 class Allocator:
@@ -26,7 +27,7 @@ class Allocator:
         self.in_worker = in_worker()
         self.copies: dict[Any, Any] = {}
         self._target = target
-        self._pool = (loader_pool() or pool) if self.in_worker else pool
+        self._pool = worker_pool() if self.in_worker else pool
         self._pool.begin()
 
     def allocate(self, shape: tuple[int, ...], dtype: DType) -> NDArray[Any]:

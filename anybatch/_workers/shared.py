@@ -168,9 +168,13 @@ class SharedPool(Pool):
             self._collect()
 
 
+def worker_pool() -> SharedPool:
+    """Return the pool of this worker."""
+    return _pool_of(os.getpid())  # by process, so that a forked child gets its own
+
+
 @cache
-def shared_pool(pid: int) -> SharedPool:
-    """Return the pool of this process, whose id is given so that a forked child gets its own."""
+def _pool_of(pid: int) -> SharedPool:
     return SharedPool(os.environ.get(SWITCH) or _best_route())
 
 

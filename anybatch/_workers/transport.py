@@ -14,8 +14,7 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from anybatch._errors import BatchError
-from anybatch._workers.process import loader_pool
-from anybatch._workers.shared import Ticket
+from anybatch._workers.shared import Ticket, worker_pool
 
 _warned: set[int] = set()  # processes
 
@@ -31,13 +30,12 @@ class Cargo:
         if is_broadcast(array):
             once = tuple(slice(None if stride else 1) for stride in array.strides)
             return _repeated, (Cargo(array[once]), array.shape)
-        pool = loader_pool()
+        pool = worker_pool()
         try:
-            ticket = pool.ticket(array) if pool else None
-            sent = ticket or np.asarray(array, order="C").view()
+            sent = pool.ticket(array) or np.asarray(array, order="C").view()
         except MemoryError:
             return _lost, (array.shape, array.dtype)
-        return _unload, (sent, pool.shortage if pool else "")
+        return _unload, (sent, pool.shortage)
 
 
 class StridedCargo(Cargo):

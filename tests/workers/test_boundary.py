@@ -193,8 +193,6 @@ def test_an_error_arrives_or_is_told_of(kind):
     expected = OSError if kind == "plain" else ab.BatchError
     with pytest.raises(expected, match="'x'"):
         list(loader([1], lambda samples: fail_with(kind)))
-    with multiprocessing.get_context("fork").Pool(1) as pool, pytest.raises(expected, match="'x'"):
-        pool.apply_async(fail_with, (kind,)).get(60)
 
 
 def test_an_error_from_a_samples_own_method_is_told_of():

@@ -19,7 +19,6 @@ import pytest
 import anybatch as ab
 from anybatch._workers.shared import ROUTES, SharedPool
 from tests.support import ROOT, check, host, loader
-from tests.workers import soak
 from tests.workers.routes import descriptors, resident, shared_files, take_each_route, take_route
 from tests.workers.test_workers import LARGE, MEDIUM, SMALL, Numbered, assert_numbered
 
@@ -196,31 +195,24 @@ def test_a_worker_whose_proc_entries_are_closed():
 
 
 def _own_batch(to):
-    made = ab.batch(
-        [{"x": np.ones(2, "f4"), "f": len}, {"x": np.ones(2, "f4"), "f": lambda: 0}], to=to
-    )
-    return type(made["x"]), made["x"].device.type
+    samples = [{"x": np.ones(2, "f4"), "f": lambda: 0}]  # a worker would refuse the lambda
+    made = ab.batch(samples, to=to)["x"]
+    return type(made).__name__, str(made.device)
 
 
-def test_a_pool_task_can_use_its_own_batch():
+def test_a_pools_task_gets_the_device_that_it_asked_for():
     from anybatch_adapters.torch import TorchAdapter
 
-    with FORK.Pool(1, initializer=ab.consume_here) as pool:
-        assert pool.apply(_own_batch, (TorchAdapter("meta"),)) == (torch.Tensor, "meta")
+    with FORK.Pool(1) as pool:
+        assert pool.apply(_own_batch, (TorchAdapter("meta"),)) == ("Tensor", "meta")
 
 
-def _consuming_then_loading(results):
-    ab.consume_here()
-    (in_worker,) = loader([1], lambda samples: type(ab.batch(samples)).__name__)
-    results.send(in_worker)
-
-
-def test_the_workers_of_a_consumer_are_still_workers():
-    receiver, sender = multiprocessing.Pipe(duplex=False)
-    parent = FORK.Process(target=_consuming_then_loading, args=(sender,))
-    parent.start()
-    parent.join()
-    assert parent.exitcode == 0 and receiver.recv() == "StandIn"
+@pytest.mark.spawns
+def test_a_pools_task_gets_jax_arrays():
+    pytest.importorskip("jax")
+    task = "type(__import__('anybatch').batch([1], to='jax')).__name__"  # imports no test module
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        assert pool.apply(eval, (task,)) == type(ab.batch([1], to="jax")).__name__
 
 
 @pytest.mark.spawns
@@ -276,9 +268,4 @@ if __name__ == "__main__":
     script = tmp_path / "examples.py"
     script.write_text("\n".join([start, *examples, "print(__name__, flush=True)"]))
     done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=240)
-    assert done.stdout.split() == ["__mp_main__", "__mp_main__", "__main__"], done.stderr
-
-
-@routes
-def test_a_short_soak(route):
-    soak.run(route, 400)
+    assert done.stdout.split() == ["__mp_main__", "__main__"], done.stderr

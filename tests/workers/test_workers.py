@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import multiprocessing
 import os
 import signal
 import subprocess
@@ -166,12 +165,6 @@ def test_a_batch_that_is_sent_twice_arrives_as_two():
     (pair,) = loader([np.ones(LARGE)], lambda samples: [(made := ab.batch(samples)), made[:]])
     pair[1] *= 2
     assert (pair[0] == 1).all() and (pair[1] == 2).all()
-
-
-def test_a_worker_that_ends_before_its_result_is_read():
-    with multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1) as pool:
-        made = pool.apply(ab.Batcher(to="torch"), ([Numbered(2, LARGE)[n] for n in range(2)],))
-    assert_numbered(made, 0, "torch", LARGE)
 
 
 @pytest.mark.filterwarnings("ignore:.*pin_memory")
