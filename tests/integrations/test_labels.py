@@ -1,5 +1,6 @@
-"""Columns in another order and quantities in other units are errors, never stacked silently."""
+"""Other columns, other labels and other units are errors, never stacked silently."""
 
+import h5py
 import numpy as np
 import pandas as pd
 import pint
@@ -7,6 +8,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import xarray
+import zarr
 from scipy import sparse
 
 import anybatch as ab
@@ -84,10 +86,24 @@ def test_a_column_in_another_place(values, rule):
         ab.batch([{"x": value} for value in values], rules={"x": rule})
 
 
-def test_columns_that_never_meet_go_by_position(frame):
-    others = [frame(AB), frame({"a": [3], "c": [4]}), np.array([[5, 6]]), frame({"a": [7]})]
-    check(ab.batch(others, pad=True), [[[1, 2]], [[3, 4]], [[5, 6]], [[7, 0]]])
-    check(ab.batch([frame(AB), frame(BA)], rules={"": ab.Concat(1)}), [[1, 2, 4, 3]])
+@pytest.mark.parametrize("rule", [ab.Stack(), ab.Pad(), ab.Concat()], ids=repr)
+@pytest.mark.parametrize("names", ["ac", "cd"])
+def test_other_columns(frame, names, rule):
+    samples = [{"x": frame(AB)}, {"x": frame({name: [3] for name in names})}, {"x": frame(AB)}]
+    with pytest.raises(ab.ShapeError, match="'x' differs in its columns") as caught:
+        ab.batch(samples, rules={"x": rule})
+    assert caught.value.samples == (1,)
+
+
+def test_columns_that_have_no_other_name_go_by_position(frame):
+    numbered = [pd.DataFrame([[3, 4]]), pd.DataFrame([[5, 6]], columns=[2020, 2021])]
+    others = [frame(AB), *numbered, np.array([[7, 8]]), frame({"a": [9]})]
+    check(ab.batch(others, pad=True), [[[1, 2]], [[3, 4]], [[5, 6]], [[7, 8]], [[9, 0]]])
+
+
+def test_columns_do_not_matter_side_by_side(frame):
+    frames = [frame(AB), frame(BA), frame({"c": [5]})]
+    check(ab.batch(frames, rules={"": ab.Concat(1)}), [[1, 2, 4, 3, 5]])
 
 
 LABELLED = {
@@ -149,22 +165,53 @@ DAYS = pd.date_range("2020-01-01", periods=3)
     "labels",
     [
         ("abc", "abc"),
-        ("abc", "bcd"),
-        ("abc", "xyz"),
+        (range(3), range(3, 6)),
+        ("abc", range(3)),
         ("aab", "aba"),
         ([0, 1, 2], [2, 0, 1]),
         ([0.5, 1.5, 2.5], [2.5, 1.5, 0.5]),
         (DAYS, DAYS[::-1]),
     ],
-    ids=["equal", "shifted", "disjoint", "repeated", "shuffled", "flipped", "dates"],
+    ids=["equal", "sliced", "default", "repeated", "shuffled", "flipped", "dates"],
 )
-def test_other_labels_go_by_position(labelled, labels):
+def test_labels_that_are_no_other_names_go_by_position(labelled, labels):
     made = ab.batch(list(map(labelled, labels)))["x"]
     check(made.reshape(2, 3), [[0, 1, 2]] * 2)
 
 
-def test_names_do_not_matter_along_the_axis_that_is_joined(labelled):
-    samples = [labelled("ab"), labelled("ba")]
+@pytest.mark.parametrize("kind", [kind for kind in LABELLED if kind != "rows of a frame"])
+@pytest.mark.parametrize(
+    ("usual", "odd"),
+    [
+        (["age", "weight"], ["weight", "height"]),
+        ("ab", "ac"),
+        ("ab", "xy"),
+        ("a", "b"),
+        ("ab", "b"),
+    ],
+)
+def test_other_names(kind, usual, odd):
+    samples = [{"x": LABELLED[kind]([1] * len(one), list(one))} for one in (usual, usual, odd)]
+    with pytest.raises(ab.ShapeError, match="'x' differs in its labels") as caught:
+        ab.batch(samples, pad=len(usual) != len(odd))
+    assert caught.value.samples == (2,)
+    with pytest.raises(ab.ShapeError, match="differs in its labels from the example"):
+        ab.batch(samples[2:], example=samples[0], pad=True)
+
+
+def test_slices_of_one_frame_go_by_position():
+    frame = pd.DataFrame({"a": range(4), "b": range(4, 8)}, index=list("wxyz"))
+    slices = [frame[:2], frame[1:3], frame[2:]]
+    check(ab.batch(slices), [one.to_numpy() for one in slices])
+
+
+def test_the_first_names_alone_are_padded(labelled):
+    check(ab.batch([labelled("abc"), labelled("ab")], pad=True)["x"].ravel(), [0, 1, 2, 0, 1, 0])
+
+
+@pytest.mark.parametrize("other", ["ba", "bc"])
+def test_names_do_not_matter_along_the_axis_that_is_joined(labelled, other):
+    samples = [labelled("ab"), labelled(other)]
     made = ab.batch(samples, rules={"x": ab.Concat()}, example=samples[0])
     check(made["x"].ravel(), [0, 1, 0, 1])
     check(next(ab.pack(samples, 4))["x"].ravel(), [0, 1, 0, 1])
@@ -183,7 +230,10 @@ def test_diagnose_finds_another_order_and_takes_any_number_of_names():
     records = [{"x": pd.Series([1, 2], list(names))} for names in ("ab", "ab", "ba", "ab")]
     (problem,) = ab.diagnose(records).problems
     assert "order of its labels" in problem.description and list(problem.samples) == [2]
-    slices = [pd.Series([1, 2], [f"row {n}", f"row {n + 1}"]) for n in range(80)]
+    records[2] = {"x": pd.Series([1, 2], ["b", "c"])}
+    (problem,) = ab.diagnose(records).problems
+    assert "differs in its labels" in problem.description and list(problem.samples) == [2]
+    slices = [pd.DataFrame({"a": [1, 2]}, [f"row {n}", f"row {n + 1}"]) for n in range(80)]
     assert not ab.diagnose([{"x": one, "in a list": [one]} for one in slices]).problems
 
 
@@ -217,6 +267,44 @@ def test_lists_of_quantities(quantity):
 def test_an_empty_sample_needs_no_unit(quantity):
     samples = [{"x": quantity([1], "km")}, {"x": []}, {"x": np.array([], int)}]
     check(ab.batch(samples, pad=True)["x"], [[1], [0], [0]])
+
+
+def noting_units(array, units):
+    array.attrs.update({} if units is None else {"units": units})
+    return array
+
+
+@pytest.fixture(params=["pandas", "h5py", "zarr"])
+def noted(request, tmp_path):
+    """Makes an array whose `attrs` note its unit."""
+    with h5py.File(tmp_path / "file.h5", "w") as file:
+        make = {
+            "pandas": pd.Series,
+            "h5py": lambda values: file.create_dataset(str(len(file)), data=values),
+            "zarr": lambda values: zarr.array(np.array(values)),
+        }[request.param]
+        yield lambda values, units: {"x": noting_units(make(values), units)}
+
+
+def test_units_in_attrs(noted):
+    check(ab.batch([noted([1], "K"), noted([2], "K")])["x"], [[1], [2]])
+    check(ab.batch([noted([1], "1"), noted([2], None), {"x": [3]}])["x"], [[1], [2], [3]])
+    for other in ("degC", None):
+        samples = [noted([1], "K"), noted([2], other), noted([3], "K")]
+        with pytest.raises(ab.DTypeError, match="'x' differs in its unit") as caught:
+            ab.batch(samples)
+        assert caught.value.samples == (1,)
+        with pytest.raises(ab.DTypeError, match="'x' differs in its unit"):
+            list(ab.pack(samples, 4))
+
+
+def test_a_unit_in_bytes_is_its_text():
+    series = [noting_units(pd.Series([1]), units) for units in ("K", np.bytes_("K"))]
+    check(ab.batch(series), [[1], [1]])
+
+
+def test_same_compares_the_units_in_attrs():
+    differ_under_same(lambda units: xarray.DataArray([1.0], attrs={"units": units}), "K", "degC")
 
 
 def test_one_unit_from_two_registries():
