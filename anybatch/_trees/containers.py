@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from anybatch._errors import BatchError
+from anybatch._trees import dict_subclasses
 from anybatch._trees.pytrees import Pytree, registry_of
 from anybatch._trees.stopping import stopped
 from anybatch._trees.tensorclasses import Tensorclass, is_tensorclass
@@ -123,6 +124,8 @@ def container_of(value: Any) -> Container:
         return tuple, None
     if isinstance(value, list):
         return list, None
+    if cls is not dict and isinstance(value, dict):
+        return dict_subclasses.container_of(value) or DICT
     return DICT
 
 
@@ -178,6 +181,8 @@ def _rebuild(cls: Any, context: Any, children: dict[Any, Any]) -> Any:
         return OrderedDict(children)
     if cls is defaultdict:
         return defaultdict(context, children)
+    if issubclass(cls, dict):
+        return dict_subclasses.rebuild(cls, context, children)
     if issubclass(cls, tuple):
         return tuple.__new__(cls, children.values())
     if not is_record(cls):

@@ -1,16 +1,16 @@
-"""`Same`, and people's own classes: records with room for added keys, and closed objects."""
+"""`Same`, and people's own classes: subclasses of dict, records and closed objects."""
 
 import dataclasses
 import datetime
 import pickle
-from collections import OrderedDict
+from collections import Counter, OrderedDict, defaultdict
 
 import attrs
 import numpy as np
 import pytest
 
 import anybatch as ab
-from tests.support import Point, assert_same, check
+from tests.support import Point, assert_same, check, loader
 
 
 @dataclasses.dataclass
@@ -182,3 +182,169 @@ def test_convert_all_gives_each_number_its_own_type_back(to):
     assert repr(ab.unbatch(made, pickle.loads(pickle.dumps(layout)))) == repr(samples)
     made[0]["a"] = made[0]["a"][1:]
     assert ab.unbatch(made, layout)[0]["a"] == [2.5]
+
+
+class Plain(dict):
+    pass
+
+
+class Ordered(OrderedDict):
+    pass
+
+
+class Lists(defaultdict):
+    pass
+
+
+class Dotted(dict):
+    def __getattr__(self, name):
+        if name not in self:
+            raise AttributeError(name)
+        return self[name]
+
+
+class OwnDict(dict):
+    def __init__(self, **items):
+        super().__init__(**items)
+        self.__dict__ = self
+
+
+class Easy(dict):
+    """Stores each item twice and copies lists, as `EasyDict` does."""
+
+    def __init__(self, **items):
+        self.update(items)
+
+    def __setitem__(self, key, value):
+        value = list(value) if type(value) is list else value
+        super().__setitem__(key, value)
+        vars(self)[key] = value
+
+    def update(self, items):
+        for key, value in items.items():
+            self[key] = value
+
+
+class Scan(dict):
+    def __init__(self, x, name, unit="mm"):
+        assert type(name) is str
+        super().__init__(x=x, name=name)
+        self.x, self.unit = x, unit
+
+
+class Slotted(dict):
+    __slots__ = ("unit",)
+
+    def __init__(self, **items):
+        super().__init__(**items)
+        self.unit = "mm"
+
+
+SUBCLASSES = [Plain, Ordered, Lists, Dotted, OwnDict, Easy, Scan, Slotted]
+
+
+def two_of(cls):
+    first = (list,) if cls is Lists else ()
+    return [cls(*first, x=[1, 2], name="a"), cls(*first, x=[3], name="b")]
+
+
+def assert_is_the_batch_of_two(made, cls, to):
+    assert (type(made), list(made), made["name"]) == (cls, ["x", "x_mask", "name"], ["a", "b"])
+    check(made["x"], [[1, 2], [3, 0]], to)
+    if cls in (Dotted, OwnDict, Easy, Scan):
+        check(made.x, [[1, 2], [3, 0]], to)
+    assert cls not in (Scan, Slotted) or made.unit == "mm"
+    assert cls is not Lists or made.default_factory is list
+
+
+def test_a_subclass_of_dict_keeps_its_class(collate, to):
+    samples = [dict(enumerate(row)) for row in zip(*map(two_of, SUBCLASSES), strict=True)]
+    made, layout = collate(samples, rules={"*.x": ab.Pad(mask=True)}, return_layout=True)
+    back = ab.unbatch(made, pickle.loads(pickle.dumps(layout)))
+    assert_same(back, samples)
+    for place, cls in enumerate(SUBCLASSES):
+        assert_is_the_batch_of_two(made[place], cls, to)
+        assert [type(one) for one in ab.unbatch(made[place])] == [cls, cls]
+    assert [(one[6].x, one[6].unit) for one in back] == [([1, 2], "mm"), ([3], "mm")]
+
+
+class Scaling(dict):
+    def __setitem__(self, key, value):
+        super().__setitem__(key, value * 2 if key == "x" else value)
+
+
+class Lazy(dict):
+    def __getitem__(self, key):
+        return np.asarray(super().__getitem__(key)) + 0
+
+
+class Checking(dict):
+    def __setitem__(self, key, value):
+        assert np.ndim(value) == 0
+        super().__setitem__(key, value)
+
+
+class Frozen(dict):
+    __setitem__ = None
+
+
+class Needing(OrderedDict):
+    def __init__(self, x):
+        super().__init__(x=x)
+
+
+class Holding(dict):
+    def __init__(self, x):
+        super().__init__(x=x)
+        self.raw = np.full(2, x)
+
+
+UNFIT = [Counter, Scaling, Lazy, Checking, Frozen, Needing, Holding]
+
+
+def test_a_subclass_that_cannot_hold_a_batch_becomes_a_dict(collate, to):
+    samples = [[cls(x=x) for cls in UNFIT] for x in (1, 2)]
+    made, layout = collate(samples, return_layout=True)
+    for one in made:
+        assert type(one) is dict
+        check(one["x"], [1, 2], to)
+    assert [one["x"] for one in ab.unbatch(made, layout)[0]] == [1] * len(UNFIT)
+
+
+def test_samples_of_two_classes_give_a_dict_and_an_example_fixes_the_class():
+    samples = [Plain(x=1), Ordered(x=2)]
+    made, layout = ab.batch(samples, return_layout=True)
+    assert type(made) is dict
+    assert_same(ab.unbatch(made, layout), samples)
+    assert type(ab.batch(samples, example=Dotted(x=0))) is Dotted
+    assert type(ab.batch(samples[:1], example={"x": 0})) is dict
+
+
+def test_a_warm_batcher_follows_the_class_and_its_attributes():
+    batcher = ab.Batcher()
+    for unit in ("mm", "mm", "mm", "cm"):
+        assert batcher([Scan(1, "a", unit)] * 2).unit == unit
+    for cls in (Plain, Plain, Plain, dict, Ordered, Counter):
+        assert type(batcher([cls(x=1)] * 2)) is (dict if cls is Counter else cls)
+
+
+def test_a_subclass_survives_torchs_pinning(monkeypatch):
+    torch = pytest.importorskip("torch")
+    from torch.utils.data._utils.pin_memory import pin_memory
+
+    if not torch.accelerator.is_available():  # the walk is the same, but nothing can be pinned
+        monkeypatch.setattr(torch.Tensor, "pin_memory", torch.Tensor.clone)
+    batcher = ab.Batcher(to="torch", rules={"x": ab.Pad(mask=True)})
+    for cls in SUBCLASSES:
+        assert_is_the_batch_of_two(pin_memory(batcher(two_of(cls))), cls, "torch")
+    for cls in UNFIT:
+        check(pin_memory(ab.batch([cls(x=1), cls(x=2)], to="torch"))["x"], [1, 2], "torch")
+
+
+def test_a_class_that_cannot_leave_a_worker_is_an_error():
+    class Local(dict):
+        pass
+
+    assert type(ab.batch([Local(x=1)])) is Local
+    with pytest.raises(ab.BatchError, match=r"can't leave the worker.*Local"):
+        list(loader([Local(x=1)], ab.Batcher()))
