@@ -1,21 +1,17 @@
 """Finding the samples that won't batch, and the options that make them.
 
-One pass loads each sample (`loading`), reduces it to a sketch without its data (`sketch`) and
-counts that, field by field (`census`). A field's values fall into a few variants (`variant`), each
-with light stand-ins. The real stages then run on those (`trial`), and their errors become the
-`problems` and the `options` of the `report`. For a given `target`, they go further.
+One pass loads each sample (`loading`), reads it (`reading`) and sorts each field's `values` into a
+few groups, each with light specimens (`survey`). A real `Batcher` is called on those (`judge`).
+Its errors become the problems of the `report` (`findings`), and its fixes the options (`advisor`).
 """
 
 from typing import Any
 
-from anybatch._diagnose.census import Census
-from anybatch._diagnose.fields import listed_fields, summary
+from anybatch._diagnose.advisor import Advisor
+from anybatch._diagnose.findings import field_problems, listed_fields, sample_problems, summary
 from anybatch._diagnose.loading import load
-from anybatch._diagnose.options import as_options, choose_options
-from anybatch._diagnose.problems import find_problems
-from anybatch._diagnose.report import Report, make_report
-from anybatch._diagnose.target import advise
-from anybatch._diagnose.trial import own_targets
+from anybatch._diagnose.report import Note, Report
+from anybatch._diagnose.survey import Survey
 from anybatch._frameworks.lookup import resolve
 from anybatch._options.arguments import whole_number
 from anybatch._options.typed import Target
@@ -44,14 +40,16 @@ def diagnose(dataset: Any, *, limit: int | None = None, to: Target | None = None
     """
     if limit is not None:
         limit = whole_number("limit", limit, 1)
-    target = None if to is None else resolve(to)
-    census = Census(load(dataset, limit), sparse_as_dense=target is not None)
-    fields = {field.path: summary(field) for field in listed_fields(census.root)}
-    if target is None:
-        problems = list(find_problems(census, own_targets(census)))
-        return make_report(census.count, fields, problems, [], choose_options(census))
-
-    advice, sample_options = advise(census, target)
-    problems = [*find_problems(census, [target]), *advice.problems]
-    options = as_options(census, to, advice.settings) | sample_options
-    return make_report(census.count, fields, problems, advice.notes, options)
+    if to is not None:
+        resolve(to)  # to fail before the dataset is read
+    survey = Survey(load(dataset, limit), dense=to is not None)
+    advisor = Advisor(survey, to)
+    report = Report()  # a constructor with arguments would be public, and so fixed for good
+    report._count, report.fields, report.problems = survey.count, {}, list(sample_problems(survey))
+    for field in listed_fields(survey.root):
+        report.fields[field.path] = summary(field)
+        report.problems += field_problems(field, advisor.verdict(field))
+    report.options, remarks = advisor.advise()
+    report.problems += [remark for remark in remarks if not isinstance(remark, Note)]
+    report.notes = [remark for remark in remarks if isinstance(remark, Note)]
+    return report

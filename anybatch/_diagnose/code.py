@@ -1,6 +1,6 @@
 """Writing a report's options as Python, ready to paste."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from types import ModuleType
 from typing import Any
 
@@ -9,11 +9,12 @@ import numpy as np
 from anybatch._dtypes.names import dtype_name
 from anybatch._errors import as_code
 from anybatch._frameworks.adapter import Adapter
-from anybatch._options.rules import RULE_CLASSES
+from anybatch._options.rules import RULE_CLASSES, given
 from anybatch._trees.containers import is_record, split
 
 _PLAIN_TYPES = (str, bytes, bool, int, float, type(None))
 _SOME_BATCH_SIZE = 32
+UNWRITABLE = object()  # stands for a part of an example that no code builds
 
 
 class _Unwritable(Exception):
@@ -24,7 +25,8 @@ def batcher_code(options: Mapping[str, Any]) -> list[str]:
     """Return the lines that build a `Batcher` with these options, with their imports."""
     writer = _Writer()
     arguments = [line for name, value in options.items() for line in writer.argument(name, value)]
-    rule_names = sorted({type(rule).__name__ for rule in options.get("rules", {}).values()})
+    rules = [one for rule in options.get("rules", {}).values() for one in nested(rule)]
+    rule_names = sorted({type(rule).__name__ for rule in rules})
     lines = [f"from anybatch import {', '.join(['Batcher', *rule_names])}", *sorted(writer.imports)]
     if "row_mask" in options:  # a dataset doesn't know its batch size, so no option has `rows`
         lines.append(f"batch_size = {_SOME_BATCH_SIZE}  # set this to the loader's")
@@ -32,6 +34,14 @@ def batcher_code(options: Mapping[str, Any]) -> list[str]:
     if not arguments:
         return [*lines, "collate = Batcher()"]
     return [*lines, "collate = Batcher(", *arguments, ")"]
+
+
+def nested(rule: Any) -> Iterator[Any]:
+    """Yield a rule, and the rules that it has as arguments."""
+    yield rule
+    for argument in given(rule).values():
+        if isinstance(argument, RULE_CLASSES):
+            yield from nested(argument)
 
 
 def value_code(value: Any) -> str:
@@ -75,6 +85,8 @@ class _Writer:
             return f"np.zeros({value.shape}, {as_code(dtype_name(value.dtype))})"
         if cls is dict:
             return f"{{{', '.join(self._entries(value))}}}"
+        if isinstance(value, dict) and not is_record(cls):
+            return f"{self._class(cls)}({self.value(dict(value))})"
         if cls is list or cls is tuple:
             return self._sequence(value)
         if is_record(cls):

@@ -7,7 +7,6 @@ from itertools import count, islice
 from typing import Any, NamedTuple, Self
 
 from anybatch._columns.foreign import table_columns
-from anybatch._columns.libraries import is_instance
 from anybatch._errors import BatchError, shorten
 
 _MOST_FAILURES_IN_A_ROW = 100  # a broken iterator may raise for ever
@@ -38,7 +37,8 @@ def load(dataset: Any, limit: int | None) -> Iterable[tuple[int, Any]]:
     if isinstance(dataset, str | bytes) or not (has_getitem or isinstance(dataset, Iterable)):
         raise BatchError(f"a dataset must be indexable or iterable, which {name} is not")
     # torch's IterableDataset inherits a __getitem__ that only raises.
-    indexable = has_getitem and not is_instance(dataset, "torch.utils.data", "IterableDataset")
+    torch_stream = getattr(sys.modules.get("torch.utils.data"), "IterableDataset", ())
+    indexable = has_getitem and not isinstance(dataset, torch_stream)
     length = _length(dataset, indexable)
     if indexable and length is not None:
         samples = _by_index(dataset, length)

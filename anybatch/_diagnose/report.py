@@ -108,23 +108,6 @@ class Report:
         return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
 
 
-def make_report(
-    count: int,
-    fields: dict[str, Field],
-    problems: list[Problem],
-    notes: list[Note],
-    options: dict[str, Any],
-) -> Report:
-    """Build a report. A constructor would be public, and so fixed for good."""
-    report = Report()
-    report._count = count
-    report.fields = fields
-    report.problems = problems
-    report.notes = notes
-    report.options = options
-    return report
-
-
 def as_json(report: Report) -> dict[str, Any]:
     """Return a report as plain data, with each rule and the example as its code."""
     options = dict(report.options)

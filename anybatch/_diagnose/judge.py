@@ -1,0 +1,151 @@
+"""Asking a real `Batcher` whether a field's values go together, and taking the fixes it offers."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from anybatch._batcher import Batcher
+from anybatch._columns.labels import check_labels
+from anybatch._diagnose.code import nested
+from anybatch._diagnose.survey import FieldSurvey, Group
+from anybatch._errors import BatchError, Fix, StructureError
+from anybatch._frameworks.adapter import Adapter
+from anybatch._options.rules import ArrayRule, Pad, Stack, added_keys
+from anybatch._trees.kinds import ABSENT, EMPTY, LIST, NUMERIC, TUPLE
+
+_KEY = "field"  # any field but the whole sample is tried under this key, as its path may be no name
+# A fix with one of these arguments would round or cut values, or hide that cells are masked.
+_LOSSY = ("dtype", "truncate", "mask")
+
+
+class _Refusal(NamedTuple):
+    groups: Sequence[Group]
+    error: BatchError
+
+
+class Verdict:
+    """What it takes to batch any of a field's values together.
+
+    The groups join one by one, the commonest first. One that no rule lets in is refused.
+
+    Attributes:
+        accepted: The groups that go together.
+        refused: The error for each of the others.
+        uneven: Whether the accepted are lists or tuples of several lengths that make no array.
+    """
+
+    def __init__(self, field: FieldSurvey, targets: Sequence[Adapter]) -> None:
+        self._field, self._targets = field, targets
+        self._key = _KEY if field.parent else ""
+        self._rules: dict[str, Any] = {}
+        self.accepted: list[Group] = []
+        self.refused: dict[Group, BatchError] = {}
+        self.uneven = False
+        for group in field.groups:
+            if error := self._let_in(group):
+                self.refused[group] = error
+            else:
+                self.accepted.append(group)
+
+    @property
+    def rules(self) -> dict[str, Any]:
+        """The rules that the accepted groups need, for the field or for paths inside it."""
+        path = self._field.path
+        return {path + pattern.removeprefix(self._key): one for pattern, one in self._rules.items()}
+
+    def takes(self, groups: list[Group], rule: ArrayRule) -> bool:
+        """Tell whether any values of these groups go together under a rule."""
+        return not self._first_refusal(groups, {self._key: rule})
+
+    def _let_in(self, newcomer: Group) -> BatchError | None:
+        """Find rules under which a group goes with the accepted ones, or return why none do."""
+        groups, tried = [*self.accepted, newcomer], [self._rules]
+        refusal = self._first_refusal(groups, self._rules, start=len(self.accepted))
+        while refusal:
+            rules = tried[-1] | self._cure(refusal)
+            if rules in tried:
+                if rules or not _differ_in_length(refusal):
+                    return refusal.error
+                self.uneven = True
+            tried.append(rules)
+            refusal = self._first_refusal(groups, rules)
+        self._rules = tried[-1]
+        return None
+
+    def _cure(self, refusal: _Refusal) -> dict[str, Any]:
+        """Return the rules to try next: mostly, the first fix of the error that loses nothing."""
+        if self.uneven:
+            return {}
+        if fix := next(filter(self._is_lossless, refusal.error._fixes), None):
+            return fix.options["rules"]
+        forms = [group.form for group in refusal.groups]
+        # No error offers to pad tuples of numbers, nor empty arrays that lack a rule's axes.
+        are_tuples = all(form.kind is TUPLE and form.may_be_array for form in forms)
+        return {self._key: Pad()} if are_tuples or all(one.kind is EMPTY for one in forms) else {}
+
+    def _is_lossless(self, fix: Fix) -> bool:
+        """Tell whether a fix makes arrays of all the values, and has room for the keys it adds."""
+        rules = [one for rule in fix.options.get("rules", {}).values() for one in nested(rule)]
+        parent, key = self._field.parent, self._field.key
+        added = [pair for rule in rules for pair in added_keys(rule)]
+        names = [name if isinstance(name, str) else f"{key}_{what}" for what, name in added]
+        return (
+            fix.options.keys() == {"rules"}
+            and all(isinstance(rule, ArrayRule) for rule in rules)
+            and all(getattr(rule, name, None) is None for rule in rules for name in _LOSSY)
+            and (parent is None or all(map(parent.has_room_for, names)))
+        )
+
+    def _first_refusal(
+        self, groups: list[Group], rules: dict[str, Any], start: int = 0
+    ) -> _Refusal | None:
+        """Try each group from `start` on: alone, beside each before it, and beside all of those."""
+        for end, group in enumerate(groups[start:], start + 1):
+            # A pair may fail where the whole doesn't: uint64 and int64 meet only beside a float.
+            pairs = [[other, group] for other in groups[: end - 1]]
+            for some in [[group], *pairs, *[groups[:end]] * (end > 2)]:
+                try:
+                    self._try(some, rules)
+                except BatchError as error:
+                    refusal = _Refusal(some, error)
+                    if not (self.uneven and _differ_in_length(refusal)):
+                        return refusal
+        return None
+
+    def _try(self, groups: list[Group], rules: dict[str, Any]) -> None:
+        """Raise what a batch of these groups' values would, without making it."""
+        specimens = [self._sample(one) for group in groups for one in group.specimens]
+        for target in self._targets:
+            try:
+                Batcher(to=target, rules=rules, max_bytes=0)(specimens)
+            except BatchError as error:
+                only_too_large = type(error) is BatchError and "max_bytes" in error.problem
+                in_a_child = error.path != self._key and self._field.children and not rules
+                if not (only_too_large or in_a_child):  # a child has a verdict of its own
+                    raise
+        if self._key in rules or all(group.form.kind in {*NUMERIC, EMPTY} for group in groups):
+            self._try_contents(groups, getattr(rules.get(self._key), "dtype", None))
+
+    def _try_contents(self, groups: list[Group], dtype: Any) -> None:
+        """Raise what the labels and numbers of one array would, which specimens don't carry."""
+        forms = [form for group in groups for form in group.form.with_items()]
+        check_labels(self._key, list(enumerate(form.labels for form in forms if form.labels)))
+        if any(form.unfit for form in forms):
+            filled = [group for group in groups if group.form.kind is not EMPTY]
+            numbers = [self._sample(number) for group in filled for number in group.numbers]
+            for target in self._targets:
+                Batcher(to=target, rules={self._key: Stack(dtype=dtype)})(numbers)
+
+    def _sample(self, value: Any) -> Any:
+        if not self._key:
+            return value
+        return {} if value is ABSENT else {self._key: value}
+
+
+def is_about_gaps(error: BatchError) -> bool:
+    """Tell whether an error is that a field is absent or `None` in some samples."""
+    return any("missing" in fix.options for fix in error._fixes)
+
+
+def _differ_in_length(refusal: _Refusal) -> bool:
+    kinds = {group.form.kind for group in refusal.groups}
+    return type(refusal.error) is StructureError and (kinds <= {LIST, EMPTY} or kinds == {TUPLE})

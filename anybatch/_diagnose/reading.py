@@ -1,0 +1,272 @@
+"""Reading a sample once, into a `Value` for each of its parts."""
+
+import math
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from anybatch._batcher import Batcher
+from anybatch._columns.foreign import read_foreign
+from anybatch._columns.labels import BARE
+from anybatch._columns.sparse import Sparse, from_scipy, from_torch, is_sparse
+from anybatch._diagnose.values import (
+    HARMLESS,
+    Form,
+    RecordClass,
+    Unreadable,
+    Value,
+    unfit_values,
+    zeros,
+)
+from anybatch._dtypes.join import KIND_RANK
+from anybatch._dtypes.names import DType, dtype_name, dtype_of, number_kind
+from anybatch._errors import BatchError
+from anybatch._frameworks.lookup import owner_of
+from anybatch._trees import kinds
+from anybatch._trees.containers import container_of, handler_of, split
+from anybatch._trees.kept import copied
+from anybatch._trees.kinds import ARRAY, EMPTY, KEPT, LIST, NUMBER, NUMBERS, NUMERIC, TUPLE, Rows
+from anybatch._trees.paths import MAX_CONTAINERS, MAX_DEPTH, OverLimit, TooDeep
+from anybatch._trees.pytrees import static_fields
+from anybatch._trees.walk import is_container
+
+_MOST_LIST_BYTES = 256 << 20
+_BYTES_PER_LIST, _BYTES_PER_ITEM = 200, 8
+_MOST_NUMBERS_HELD = 1 << 16  # as a list, in one specimen
+_SEQUENCES = {LIST, TUPLE}
+_NONE = Value(Form(kinds.NONE, "None"))
+
+
+class _TooManyFields(OverLimit):
+    problem = f"holds more than {MAX_CONTAINERS:,} fields"
+
+
+class _ListsTooLarge(OverLimit):
+    problem = f"holds lists that would take more than {_MOST_LIST_BYTES >> 20} MiB to read"
+
+
+class Reader:
+    """Reads samples. With `dense`, sparse arrays count as arrays, as they do under a rule."""
+
+    def __init__(self, dense: bool) -> None:
+        self._dense = dense
+        self._join = Batcher(to="numpy", threads=1)  # makes one array of a flat list of numbers
+        self._small_numbers: dict[tuple[type, bool], Value] = {}
+        self._containers: dict[tuple[int, int], Value] = {}  # of this sample, by id and depth
+
+    def read(self, sample: Any, depth: int = 0) -> Value:
+        """Read a sample, or raise `OverLimit`. What it holds twice is read once."""
+        try:
+            return self._read(sample, depth)
+        finally:
+            self._containers.clear()
+
+    def specimen(self, value: Value) -> Any:
+        """Return what a `Batcher` takes for the value: its nesting and sizes, but no array data."""
+        form, source = value.form, value.source
+        if form.record:
+            return _record_without_fields(form.record)
+        if isinstance(source, np.dtype):
+            array = zeros(value.shape, source)
+            return (
+                np.ma.array(array, mask=np.broadcast_to(True, value.shape))
+                if form.masked
+                else array
+            )
+        if form.kind in (LIST, TUPLE, kinds.MAPPING) or isinstance(source, Rows):
+            parts = {key: self.specimen(child) for key, child in value.children.items()}
+            cls: Any = Rows if isinstance(source, Rows) else tuple if form.kind is TUPLE else list
+            return parts if form.kind is kinds.MAPPING else cls(parts.values())
+        if value.elements > _MOST_NUMBERS_HELD and not form.ragged_inside:
+            return zeros(value.shape, np.dtype(form.dtype))
+        return copied(source, 0, lambda path, array: self._specimen_in_a_list(array))
+
+    def _specimen_in_a_list(self, array: Any) -> Any:
+        is_loaded = isinstance(array, np.ndarray) or owner_of(array)  # a lazy one is left unread
+        return self.specimen(self.read(array, depth=1)) if is_loaded else array
+
+    def _read(self, value: Any, depth: int) -> Value:
+        kind = kinds.kind_of(value)
+        if kind is NUMBER:
+            return self._number(value)
+        if kind in kinds.CONTAINERS or isinstance(value, Rows):
+            if (id(value), depth) not in self._containers:
+                self._containers[id(value), depth] = self._container(value, kind, depth)
+            return self._containers[id(value), depth]
+        if kind in NUMERIC or (self._dense and is_sparse(value)):
+            return self._array(value, ARRAY if kind is KEPT else kind, depth)
+        if is_container(value):
+            copied(value, depth)  # as a batch would, which finds cycles
+        return _NONE if value is None else Value(Form(KEPT, type(value).__name__), "")
+
+    def _array(self, value: Any, kind: str, depth: int) -> Value:
+        name, owner, labels = type(value).__name__, owner_of(value), BARE
+        sparse = self._dense and is_sparse(value)
+        array: Any
+        try:
+            if sparse:
+                array = from_torch(value, owner) if owner else from_scipy(value)
+            elif owner:
+                array = owner.to_host(value) if owner.on_host(value) else None
+            elif type(value) is np.ndarray or isinstance(value, np.generic):
+                array = np.asarray(value)
+            else:
+                array, labels = read_foreign(value)
+            if isinstance(array, Rows):  # its rows are ragged
+                rows = self._read(array, depth)
+                return rows._replace(form=rows.form._replace(type_name=name))
+            described = value if array is None else array  # it is on a device, or in a graph
+            shape, dtype = tuple(described.shape), dtype_of(described)
+        except Exception as error:
+            return Value(Form(kind, name, unreadable=True), Unreadable(str(error)))
+        entries = array.entries if isinstance(array, Sparse) else array
+        unfit = {} if entries is None else unfit_values(np.asarray(entries))
+        dtype_label, number_rank, zero = _about(dtype)
+        form = Form(
+            kind,
+            name,
+            dtype_label,
+            len(shape),
+            number_rank,
+            unfit=frozenset(unfit),
+            labels=None if 0 in shape and labels == BARE else labels,  # what is empty needs no unit
+            framework=owner,
+            empty_array=shape == (0,),
+            masked=isinstance(array, np.ma.MaskedArray),
+            sparse=sparse,
+            requires_grad=array is None and getattr(value, "requires_grad", False) is True,
+        )
+        return Value(form, dtype, shape, math.prod(shape), (zero, *unfit.values()))
+
+    def _number(self, number: Any) -> Value:
+        if isinstance(number, complex) or abs(number) >= HARMLESS:
+            return self._numbers(number, NUMBER)
+        key = type(number), number < 0  # all small numbers of one class and sign are alike
+        if key not in self._small_numbers:
+            self._small_numbers[key] = self._numbers(number, NUMBER)
+        return self._small_numbers[key]
+
+    def _numbers(self, value: Any, kind: str) -> Value:
+        """Read a Python number, or nested lists of numbers, one level at a time."""
+        name, level, shape, ragged = type(value).__name__, [value], [], False
+        while (found := kinds.item_kinds(level)) <= _SEQUENCES and level:
+            lengths = set(map(len, level))
+            shape.append(max(lengths))
+            ragged |= len(lengths) > 1
+            level = level[0] if len(level) == 1 else list(chain.from_iterable(level))
+        try:
+            array = self._join(level)
+        except BatchError as error:
+            return Value(Form(kind, name, unreadable=True), Unreadable(error.problem))
+        flat, python = self._array(array, kind, depth=1), found == {NUMBER}
+        negative = python and array.dtype.kind == "i" and bool(array.min() < 0)
+        numbers = [number.item() for number in flat.numbers] if python else flat.numbers
+        form = flat.form._replace(
+            type_name=name, rank=len(shape), python=python, negative=negative, ragged_inside=ragged
+        )
+        return Value(form, value, tuple(shape), len(level), (*numbers, *[-1] * negative))
+
+    def _container(self, value: Any, kind: str, depth: int) -> Value:
+        if kind is LIST:
+            kind = kinds.kind_of_sequence(value, min(depth, 1))
+            if kind in (ARRAY, KEPT):
+                return self._list_without_fields(value, kind, depth)
+        if depth >= MAX_DEPTH:
+            raise TooDeep
+        parts = split(value)
+        children, field_count, list_bytes = {}, len(parts), 0
+        for key, part in parts.items():
+            _check_size(field_count, list_bytes)
+            child = children[key] = self._read(part, depth + 1)
+            field_count += child.field_count
+            list_bytes += child.list_bytes
+        _check_size(field_count, list_bytes)
+        form, static = Form(kind, type(value).__name__), {}
+        if kind is kinds.RECORD:
+            cls, context = container_of(value)
+            form = form._replace(record=RecordClass(cls, context))
+            keys = () if handler_of(cls) else static_fields(value)
+            static = {key: part for key, part in parts.items() if key in keys}
+        read = Value(form, value, (), 0, (), children, static, field_count, list_bytes)
+        return read if kind in (kinds.MAPPING, kinds.RECORD) else _as_sequence(read, depth)
+
+    def _list_without_fields(self, items: list[Any], kind: str, depth: int) -> Value:
+        """Read a list of numbers, or a list that is kept per sample unless a rule opens it."""
+        list_bytes = _list_bytes(items, depth, {})
+        _check_size(0, list_bytes)
+        if kind is ARRAY:
+            return self._numbers(items, ARRAY)._replace(list_bytes=list_bytes)
+        copied(items, depth)  # as a batch would, which finds cycles
+        form = Form(KEPT, type(items).__name__, holding=next(_non_numbers(items), None))
+        return Value(form, items, (len(items),), list_bytes=list_bytes)
+
+
+def _as_sequence(value: Value, depth: int) -> Value:
+    """Describe a list or tuple also as the array that a rule may make of it."""
+    items = value.children.values()
+    form = value.form._replace(rank=1)
+    shape: tuple[int, ...] = (len(items),)
+    if form.kind is TUPLE and not (depth and kinds.leaf_kinds(value.source, depth) <= NUMBERS):
+        return value._replace(form=form, shape=shape)
+    forms, shapes = frozenset(item.form for item in items), {item.shape for item in items}
+    form, ranks = form._replace(items=forms, may_be_array=True), {one.rank for one in forms}
+    if len(ranks) == 1 and all(one.dtype or one.kind is EMPTY for one in forms):
+        shape += tuple(map(max, zip(*shapes, strict=True)))
+        number_ranks = [one.number_rank for one in forms if one.number_rank is not None]
+        dtypes = {name for one in forms if one.dtype for name in one.dtype.split("+")}
+        form = form._replace(
+            dtype="+".join(sorted(dtypes)) or None,
+            rank=len(shape),
+            number_rank=max(number_ranks, default=None),
+            python=all(one.python for one in forms),
+            ragged_inside=len(shapes) > 1 or any(one.ragged_inside for one in forms),
+        )
+    numbers = tuple(chain.from_iterable({item.form: item.numbers for item in items}.values()))
+    elements = sum(item.elements for item in items)
+    return value._replace(form=form, shape=shape, elements=elements, numbers=numbers)
+
+
+def _check_size(field_count: int, list_bytes: int) -> None:
+    if field_count > MAX_CONTAINERS:
+        raise _TooManyFields
+    if list_bytes > _MOST_LIST_BYTES:
+        raise _ListsTooLarge
+
+
+def _list_bytes(items: Any, depth: int, known: dict[int, int]) -> int:
+    """Return about what it takes to read nested lists, looking at each distinct one once."""
+    if depth >= MAX_DEPTH:
+        raise TooDeep
+    if id(items) not in known:
+        inner = () if _SEQUENCES.isdisjoint(kinds.item_kinds(items)) else items
+        below = (
+            _list_bytes(one, depth + 1, known) for one in inner if isinstance(one, list | tuple)
+        )
+        known[id(items)] = _BYTES_PER_LIST + _BYTES_PER_ITEM * len(items) + sum(below)
+    return known[id(items)]
+
+
+def _non_numbers(items: Any) -> Iterator[str]:
+    """Name the items that keep a list from being one of numbers."""
+    for item in () if kinds.item_kinds(items) <= NUMBERS else items:
+        kind = kinds.kind_of(item)
+        if kind in _SEQUENCES:
+            yield from _non_numbers(item)
+        elif kind not in NUMBERS:
+            yield "None" if item is None else type(item).__name__
+
+
+@lru_cache(maxsize=128)
+def _about(dtype: DType) -> tuple[str, int | None, Any]:
+    """Return a dtype's name, which for text is the same at any width, its rank and its zero."""
+    name = {"U": "str", "S": "bytes"}.get(dtype.kind) or dtype_name(dtype)
+    return name, KIND_RANK.get(number_kind(dtype)), zeros((), dtype)
+
+
+@lru_cache(maxsize=128)
+def _record_without_fields(record: RecordClass) -> Any:
+    """Return a record of a class that stands for this one alone."""
+    return type(record.cls.__name__, (tuple,), {"_fields": ()})()
