@@ -2,23 +2,22 @@
 
 import dataclasses
 import functools
-import sys
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn, overload
 
 from anybatch._errors import BatchError
+from anybatch._frameworks import trainers
 from anybatch._options.arguments import whole_number
-from anybatch._sampling import trainers
 from anybatch._sampling.aligned import AlignedGrouping
 from anybatch._sampling.cost_padded import PaddedGrouping
 from anybatch._sampling.cost_sum import SumGrouping
 from anybatch._sampling.epoch_choice import EpochChoice
 from anybatch._sampling.options import Cost, SamplerOptions, checked_lengths, fingerprint
-from anybatch._sampling.schedule import Epoch, Schedule
+from anybatch._sampling.schedule import Schedule
+from anybatch._sampling.share import Share, jax_group, torch_group
 from anybatch._sampling.state import LATER_OPTIONS, read_state, write_state
 
-_PICKLE_VERSION = 2
+_PICKLE_VERSION = 3
 
 
 class BudgetSampler:
@@ -43,7 +42,8 @@ class BudgetSampler:
             run from the greatest length to the least.
         seed: Fixes the batches of every epoch. All ranks need the same one.
         rank: Which share of the batches this process gets, from 0.
-        world_size: The number of ranks.
+        world_size: The number of ranks. Among several processes it is needed unless a trainer
+            shards the loader, and 1 gives every process all batches.
         aligned: Gives all ranks, at each step, batches of the same bucket and the same entry of
             `rows`. It needs `buckets`, `rank` and `world_size`.
 
@@ -69,33 +69,31 @@ class BudgetSampler:
         multiple_of: int = 1,
         shuffle: bool = True,
         seed: int = 0,
-        rank: int = 0,
-        world_size: int = 1,
+        rank: int | None = None,
+        world_size: int | None = None,
         aligned: bool = False,
     ) -> None:
+        ranks = 1 if world_size is None else world_size
         options = SamplerOptions(
-            max_elements,
-            max_samples,
-            buckets,
-            shuffle,
-            seed,
-            world_size,
-            cost,
-            multiple_of,
-            aligned,
+            max_elements, max_samples, buckets, shuffle, seed, ranks, cost, multiple_of, aligned
         )
-        self._rank = whole_number("rank", rank, least=0)
-        if self._rank >= options.world_size:
-            raise BatchError(f"rank must be less than world_size={world_size}, not {rank}")
+        self._rank = 0 if rank is None else whole_number("rank", rank, least=0)
+        if self._rank >= ranks:
+            raise BatchError(f"rank must be less than world_size={ranks}, not {rank}")
+        if aligned and world_size is None:
+            raise BatchError(
+                "aligned=True needs a sampler that shards itself: give it rank and world_size"
+            )
+        self._share = Share(rank, world_size)
         checked = checked_lengths(lengths, options)
 
         group = AlignedGrouping if aligned else SumGrouping if cost == "sum" else PaddedGrouping
-        shuffle_seed = options.seed if shuffle else None
-        together = options.world_size if aligned else 1
         self._schedule = Schedule(
-            group(checked, options), options.multiple_of, shuffle_seed, together
+            group(checked, options),
+            options.multiple_of,
+            seed=options.seed if shuffle else None,
+            together=options.world_size if aligned else 1,
         )
-        _refuse_too_few(len(checked), self._schedule.count(options.world_size), options.world_size)
         self._options = options
         self._identity = {"lengths": fingerprint(checked), **dataclasses.asdict(options)}
 
@@ -106,6 +104,11 @@ class BudgetSampler:
         self._resuming = False
 
     def __len__(self) -> int:
+        # A loader may ask only this, and leave the reading to workers that are outside the group.
+        self._share.check(jax_group())
+        # In torch's group, a trainer that has not said otherwise may still shard the sampler.
+        if trainers.check_setup(self, self._resuming):
+            self._share.check(torch_group())
         return len(self._epoch)
 
     @overload
@@ -113,13 +116,13 @@ class BudgetSampler:
     @overload
     def __getitem__(self, position: slice) -> list[list[int]]: ...
     def __getitem__(self, position: int | slice) -> list[int] | list[list[int]]:
+        self._share.check(torch_group(), jax_group())
         if isinstance(position, slice):
-            return [self._epoch[one] for one in range(len(self))[position]]
+            return [self._epoch[one] for one in range(len(self._epoch))[position]]
         return self._epoch[position]
 
     def __iter__(self) -> Iterator[list[int]]:
-        if lightning := trainers.lightning_pass(self):
-            self._follow_lightning(lightning)
+        trainers.prepare_pass(self, self._resuming)
         if not self._resuming:
             self._move_to(self._choice.epoch, 0)
         return _Pass(self._batches(self._resuming), on_load=self._loader_has_loaded)
@@ -145,27 +148,26 @@ class BudgetSampler:
 
     @functools.cached_property
     def batch_size(self) -> NoReturn:
-        # Lightning asks for this as it tries to shard a batch sampler.
-        trainers.refuse_lightnings_sampler()
+        trainers.check_batch_size_request()
         raise AttributeError("a BudgetSampler has no batch_size: its batches differ in size")
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch that iterating yields. Call it on every rank before each epoch.
 
-        Lightning, Accelerate and transformers' `Trainer` do that for you, and count on from the
-        epoch that you chose or loaded last.
+        A trainer does that for you, and counts on from the epoch that you chose or loaded last.
 
         A loaded state still resumes if it is from this epoch. A pass that has already yielded a
-        batch keeps its epoch, and warns if it goes on.
+        batch can't change its epoch, so going on with it is then an error.
 
         Args:
             epoch: The epoch's number, from 0.
         """
-        if trainers.is_a_trainer(sys._getframe(1)):
+        if trainers.is_calling():
             self._follow_trainer(epoch)
             return
         self._choice.choose(whole_number("epoch", epoch, least=0))
-        self._move_to_chosen_epoch()
+        if self._choice.epoch != self._epoch.number:
+            self._move_to(self._choice.epoch, 0)
 
     def state_dict(self) -> dict[str, Any]:
         """Return the epoch and how many of its batches were yielded, as data that JSON can hold.
@@ -184,11 +186,11 @@ class BudgetSampler:
         Raises:
             BatchError: The state has an unknown version, or is for other lengths or options.
         """
-        epoch, yielded = read_state(state, self._identity, len(self))
+        epoch, yielded = read_state(state, self._identity, len(self._epoch))
         # StatefulDataLoader loads a state only as iteration starts. By then a later epoch may have
         # been chosen. That choice stands, unless it is a trainer's and batches are left.
         moved_on = self._choice.epoch > epoch and self._yielded == 0
-        if moved_on and yielded == len(self):
+        if moved_on and yielded == len(self._epoch):
             return
         if not moved_on or self._choice.is_the_trainers:
             self._choice.choose(epoch)
@@ -197,7 +199,7 @@ class BudgetSampler:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Unpickling calls the constructor with every option, so a release that lacks one refuses.
-        build = functools.partial(BudgetSampler, **vars(self._options), rank=self._rank)
+        build = functools.partial(BudgetSampler, **vars(self._options) | vars(self._share))
         state = {
             "version": _PICKLE_VERSION,
             "class": type(self),
@@ -215,11 +217,13 @@ class BudgetSampler:
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_schedule" in state:
             state = self._rebuild_from_version_1(state)
-        if state["version"] != _PICKLE_VERSION:
+        if state["version"] not in range(1, _PICKLE_VERSION + 1):
             raise BatchError(
                 f"this BudgetSampler was pickled in format {state['version']!r}, which this "
                 "anybatch can't read. Upgrade anybatch to load it."
             )
+        if state["version"] < 3 and self._options.world_size == 1:
+            self._share = Share(None, None)  # 1 was then the default, and not a choice
         self._identity["lengths"] = state["fingerprint"]
         self._choice = EpochChoice(**state["choice"])
         epoch, yielded, self._resuming = state["place"]
@@ -228,14 +232,14 @@ class BudgetSampler:
         vars(self).update(state["attributes"])
 
     def _rebuild_from_version_1(self, attributes: dict[str, Any]) -> dict[str, Any]:
-        """Build the sampler from its pickled attributes, and return its state in today's format."""
+        """Build the sampler from its pickled attributes, and return the rest as a later state."""
         options = dict(attributes.pop("_options"))
         lengths_fingerprint = options.pop("lengths")
         padded_lengths = attributes.pop("_schedule")._widths
         BudgetSampler.__init__(self, padded_lengths, **options, rank=attributes.pop("_rank"))
         epoch, chosen = attributes.pop("_epoch").number, attributes.pop("_chosen_epoch")
         return {
-            "version": _PICKLE_VERSION,
+            "version": 1,
             "class": type(self),
             "fingerprint": lengths_fingerprint,
             "choice": {"epoch": chosen, "offset": None if chosen else 0},
@@ -246,77 +250,41 @@ class BudgetSampler:
     def _batches(self, resuming: bool) -> Iterator[list[int]]:
         # A pass begins here, not in __iter__: torch's DataLoader discards its first iterator
         # unused, and StatefulDataLoader.state_dict() makes one ahead of set_epoch.
-        processes = trainers.check_sharding(self, len(self), self._rank, self._options.world_size)
-        if (number := trainers.accelerates_epoch(self)) is not None:
-            self._follow_trainer(number)
+        shards_itself = self._options.world_size > 1 or self._options.aligned
+        trainers_shares = trainers.begin_pass(self, shards_itself)
+        if trainers_shares is None:
+            self._share.check(torch_group(), jax_group())
         self._resuming = False
         if not resuming:
             self._move_to(self._choice.epoch, 0)
 
-        epoch, chosen = self._epoch, self._choice.epoch
-        batches = self._evened_for(processes)
+        batches = epoch = self._epoch
+        if trainers_shares and trainers_shares > 1:
+            # Split batches until they divide, or the trainer would repeat some.
+            bounds = self._schedule.bounds(epoch.number, trainers_shares)
+            batches = dataclasses.replace(epoch, bounds=bounds)
+        chosen = self._choice.epoch
         for position in range(self._yielded, len(batches)):
-            if chosen != self._choice.epoch:
-                chosen = self._choice.epoch
-                self._warn_too_late(epoch.number)
+            if self._choice.epoch not in (chosen, epoch.number):
+                raise BatchError(
+                    f"epoch {self._choice.epoch} was chosen too late: this pass has already drawn "
+                    f"batches of epoch {epoch.number}.\n"
+                    "Call the sampler's set_epoch before iter(loader) and loader.state_dict(), "
+                    "which start the workers."
+                )
             self._epoch, self._yielded = epoch, min(position + 1, len(epoch))
             yield batches[position]
-
-    def _warn_too_late(self, running_epoch: int) -> None:
-        warnings.warn(
-            f"epoch {self._choice.epoch} was chosen too late for this pass, which stays in epoch "
-            f"{running_epoch}. Call set_epoch before iter(loader) and loader.state_dict().",
-            stacklevel=4,
-        )
-
-    def _evened_for(self, processes: int) -> Epoch:
-        """Return the epoch with batches split for Accelerate, which would else repeat some."""
-        epoch = self._epoch
-        if processes == 1 or self._schedule.count(processes) > len(epoch.line):
-            return epoch
-        return Epoch(epoch.number, epoch.line, self._schedule.bounds(epoch.number, processes))
 
     def _move_to(self, epoch: int, yielded: int) -> None:
         if epoch != self._epoch.number:
             self._epoch = self._schedule.epoch(epoch, self._rank, self._options.world_size)
         self._yielded = yielded
 
-    def _move_to_chosen_epoch(self) -> None:
-        if self._choice.epoch != self._epoch.number:
-            self._move_to(self._choice.epoch, 0)
-
     def _follow_trainer(self, number: int) -> None:
         before = self._choice.epoch
         self._choice.follow(whole_number("epoch", number, least=0))
-        if self._choice.epoch != before:
-            self._move_to_chosen_epoch()
-
-    def _follow_lightning(self, lightning: trainers.LightningPass) -> None:
-        """Move to where Lightning's restored progress says that the pass begins."""
-        if lightning.trained:
-            self._resume_lightnings_epoch(lightning)
-        elif self._resuming and lightning.last_is_over:
-            # What is left of the loaded epoch, mostly nothing, would pass for the whole next one.
-            self._resuming = False
-            if self._yielded:
-                self._choice.choose(self._epoch.number + 1)
-        self._follow_trainer(lightning.number)
-
-    def _resume_lightnings_epoch(self, lightning: trainers.LightningPass) -> None:
-        if not self._resuming:
-            self._follow_trainer(lightning.last_started)
-        if lightning.last_is_over:
-            yielded = len(self)
-        elif self._resuming and self._yielded:
-            yielded = self._yielded
-        else:
-            # The loader has no state, or one that was saved after `fit` had closed it. Beside a
-            # longer loader, Lightning reads this one several times in an epoch.
-            yielded = lightning.trained % max(len(self), 1)
-        # Lightning may have a new number for the epoch, and that must change nothing.
-        self._choice.choose(self._choice.epoch)
-        self._move_to(self._choice.epoch, yielded)
-        self._resuming = True
+        if self._choice.epoch not in (before, self._epoch.number):
+            self._move_to(self._choice.epoch, 0)
 
     def _loader_has_loaded(self) -> None:
         self._resuming = False
@@ -326,7 +294,7 @@ class BudgetSampler:
 
 
 _OWN_ATTRIBUTES = {
-    *("_rank", "_schedule", "_options", "_identity"),
+    *("_rank", "_share", "_schedule", "_options", "_identity"),
     *("_choice", "_epoch", "_yielded", "_resuming"),
 }
 
@@ -357,16 +325,3 @@ class _Pass(Iterator[list[int]]):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._on_load()
-
-
-def _refuse_too_few(samples: int, batches: int, world_size: int) -> None:
-    if batches <= samples:
-        return
-    advice = "Allow larger batches (max_elements, max_samples), or make the number of samples"
-    if samples < world_size:
-        advice = "Use fewer ranks, or make the number of samples"
-    raise BatchError(
-        f"world_size={world_size} ranks can't get equally many batches: that takes "
-        f"{batches} batches, and there are only {samples} samples.\n"
-        f"{advice} a multiple of world_size."
-    )

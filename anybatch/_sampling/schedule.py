@@ -16,6 +16,8 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from anybatch._errors import BatchError
+
 Integers = NDArray[np.int64]
 
 
@@ -73,7 +75,7 @@ class Epoch:
 class Schedule:
     """The batches of all epochs and ranks. Without a seed, nothing is shuffled.
 
-    So many batches as `together` says stay next to each other when their order is shuffled.
+    The order of the batches is shuffled in groups of `together`, which stay next to each other.
     """
 
     grouping: Grouping
@@ -89,16 +91,14 @@ class Schedule:
     def bounds(self, number: int, world_size: int) -> Integers:
         """Return the start and stop of all batches in an epoch. The ranks take them in turn."""
         cuts = self.grouping.cuts
-        cuts = _split(cuts, self.count(world_size) - (len(cuts) - 1), self.multiple_of)
+        count = round_up(len(cuts) - 1, world_size)
+        _refuse_too_few(int(cuts[-1]), count, world_size)
+        cuts = _split(cuts, count - (len(cuts) - 1), self.multiple_of)
         bounds = np.stack([cuts[:-1], cuts[1:]], axis=1)
         if chance := self._chance(number):
             groups = bounds.reshape(-1, self.together, 2)
             return groups[chance.permutation("batches", len(groups))].reshape(-1, 2)
         return bounds
-
-    def count(self, world_size: int) -> int:
-        """Return how many batches it takes to give each rank equally many."""
-        return round_up(len(self.grouping.cuts) - 1, world_size)
 
     def _chance(self, number: int) -> Chance | None:
         return None if self.seed is None else Chance(self.seed, number)
@@ -107,6 +107,19 @@ class Schedule:
 def round_up(number: int, multiple_of: int) -> int:
     """Return the least multiple that is at least `number`."""
     return number + -number % multiple_of
+
+
+def _refuse_too_few(samples: int, batches: int, world_size: int) -> None:
+    if batches <= samples:
+        return
+    advice = "Allow larger batches (max_elements, max_samples), or make the number of samples"
+    if samples < world_size:
+        advice = "Use fewer ranks, or make the number of samples"
+    raise BatchError(
+        f"world_size={world_size} ranks can't get equally many batches: that takes "
+        f"{batches} batches, and there are only {samples} samples.\n"
+        f"{advice} a multiple of world_size."
+    )
 
 
 def _split(cuts: Integers, times: int, multiple_of: int) -> Integers:

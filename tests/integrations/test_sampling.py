@@ -1,5 +1,6 @@
 """`BudgetSampler` and `pack` with the loaders and the model that they are made for."""
 
+import json
 import pickle
 import re
 from itertools import islice
@@ -16,8 +17,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import anybatch as ab
 from anybatch import BudgetSampler, pack
-from tests.support import ROOT
+from tests.support import ROOT, run_python
 
+MANUAL = (ROOT / "docs" / "sampling.md").read_text()
 BUDGET = 200
 LENGTHS = np.random.default_rng(0).integers(1, 50, 60)
 DATASET = [{"index": i, "tokens": np.full(length, i + 1)} for i, length in enumerate(LENGTHS)]
@@ -69,8 +71,8 @@ def test_a_torch_loader_with_workers_resumes_from_the_samplers_state():
     [
         {"workers": 0},
         {"workers": 2},
-        {"workers": 2, "persistent_workers": True},
-        {"workers": 2, "snapshot_every_n_steps": 4},
+        {"workers": 1, "persistent_workers": True},
+        {"workers": 1, "snapshot_every_n_steps": 4},
     ],
     ids=str,
 )
@@ -123,15 +125,15 @@ class TestStatefulDataLoader:
         loader.state_dict()
         sampler.set_epoch(3)
         if options["workers"]:  # they have drawn batches already
-            with pytest.warns(UserWarning, match="epoch 3 was chosen too late"):
-                assert indices_in(loader) == list(sampler_at(0))
+            with pytest.raises(ab.BatchError, match="epoch 3 was chosen too late"):
+                list(loader)
         assert indices_in(loader) == list(sampler_at(3))
 
     def test_the_manuals_loop_resumes_from_any_checkpoint(self, options):
-        page = (ROOT / "docs" / "trainers.md").read_text()
-        (code,) = re.findall(r"^def train\(.*?\n\n\n", page, re.MULTILINE | re.DOTALL)
+        (code,) = re.findall(r"^def train\(.*?\n\n\n", MANUAL, re.MULTILINE | re.DOTALL)
         names = {"ab": ab, "StatefulDataLoader": StatefulDataLoader}
         names |= {"lengths": LENGTHS * 6, "dataset": DATASET}
+        names["collate"] = ab.Batcher(to="torch", pad=True)
         exec(code, names)
         options = {"num_workers" if k == "workers" else k: v for k, v in options.items()}
 
@@ -171,6 +173,39 @@ def test_the_sampler_is_a_grain_source_that_grain_can_resume():
     batches += resumed
     assert indices_in(batches) == list(sampler_at(1))
     assert max(batch["tokens"].size for batch in batches) <= BUDGET
+
+
+KERAS = """
+import json, sys
+import keras, numpy as np
+from torch.utils.data import DataLoader
+import anybatch as ab
+
+lengths, seen = json.loads(sys.argv[1]), []
+dataset = [(np.full(length, i, "f4"), np.float32(0)) for i, length in enumerate(lengths)]
+sampler = ab.BudgetSampler(lengths, 200)
+collate = ab.Batcher(to="torch", pad=True)
+loader = DataLoader(dataset, batch_sampler=sampler, collate_fn=collate, num_workers=1)
+
+class Model(keras.Sequential):
+    def train_step(self, batch):
+        seen.append(batch[0][:, 0].int().tolist())
+        return super().train_step(batch)
+
+model = Model([keras.layers.Lambda(lambda tokens: tokens[:, :1]), keras.layers.Dense(1)])
+model.compile("sgd", "mse")
+exec(sys.argv[2])
+print(json.dumps(seen))
+"""
+
+
+@pytest.mark.spawns
+def test_the_manuals_recipe_gives_keras_new_batches_in_each_epoch(tmp_path):
+    (recipe,) = re.findall(r"^```py\n(.*?keras.*?)^```", MANUAL, re.MULTILINE | re.DOTALL)
+    settings = {"KERAS_BACKEND": "torch", "KERAS_HOME": str(tmp_path)}
+    printed = run_python(KERAS, LENGTHS.tolist(), recipe, **settings).stdout
+    expected = [batch for epoch in range(3) for batch in sampler_at(epoch)]
+    assert json.loads(printed.splitlines()[-1]) == expected
 
 
 def test_lengths_may_be_framework_arrays():

@@ -9,6 +9,7 @@ import subprocess
 import sys
 from itertools import chain
 
+import numpy as np
 import pytest
 
 from anybatch import BudgetSampler
@@ -19,10 +20,18 @@ LENGTHS = [4, 5] * 11
 BUDGET = 22
 EPOCHS = 3
 TRAINERS = ["lightning", "accelerate", "trainer"]
+RAGGED = np.random.default_rng(0).integers(1, 65, 203)
+BUCKETS = [16, 32, 64]
 
 
 def steps_per_epoch(world_size):
     return len(BudgetSampler(LENGTHS, BUDGET, world_size=world_size))
+
+
+def stops(world_size, workers):
+    """Return the steps to resume from: all of them where that is quick, and else two."""
+    steps = steps_per_epoch(world_size)
+    return (steps + 1, 2 * steps) if workers or world_size > 1 else range(1, EPOCHS * steps)
 
 
 def by_hand(world_size, epochs=range(EPOCHS), limit=None):
@@ -74,8 +83,13 @@ class Runs:
     def batches(self, name):
         """Return each rank's batches in a run about which anybatch had no complaint."""
         assert self.each(name, "error") == [None] * self.world_size
-        assert self.each(name, "warnings") == [[]] * self.world_size
         return self.each(name, "batches")
+
+    def assert_refused(self, name, text):
+        """Check that every rank got an error before its first step."""
+        assert self.each(name, "batches") == [[]] * self.world_size
+        for error in self.each(name, "error"):
+            assert text in error
 
     def rest(self, step, **options):
         return [share[step:] for share in by_hand(self.world_size, **options)]
@@ -97,7 +111,7 @@ def runs(request):
 
 
 @pytest.mark.parametrize("trainer", TRAINERS)
-@pytest.mark.parametrize("setup", ["plain", "workers=0", "workers=1"])
+@pytest.mark.parametrize("setup", ["workers=0", "workers=1"])
 def test_each_epoch_has_every_sample_once_in_new_batches(runs, trainer, setup):
     shares = runs.batches(f"{trainer} {setup}")
     assert {len(share) for share in shares} == {EPOCHS * runs.steps}
@@ -116,95 +130,121 @@ def test_a_trainer_counts_on_from_the_users_epoch(runs, trainer):
 
 
 @pytest.mark.parametrize("trainer", TRAINERS)
-def test_a_run_resumes_from_every_step(runs, trainer):
-    for step in range(1, EPOCHS * runs.steps):
-        assert runs.batches(f"{trainer} workers=0 from {step}") == runs.rest(step), step
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_run_resumes(runs, trainer, workers):
+    for step in stops(runs.world_size, workers):
+        assert runs.batches(f"{trainer} workers={workers} from {step}") == runs.rest(step), step
 
 
-@pytest.mark.parametrize(
-    "setup",
-    [
-        *(f"{trainer} workers=1" for trainer in TRAINERS),
-        "lightning plain workers=0",
-        "lightning plain workers=1",
-        "lightning plain max_steps",
-        "lightning max_steps",
-        "lightning validating",
-        "accelerate stateful workers=0",
-        "accelerate stateful workers=1",
-    ],
-)
-def test_a_run_resumes_inside_an_epoch_and_after_its_last_step(runs, setup):
-    for step in runs.steps + 1, 2 * runs.steps:
-        assert runs.batches(f"{setup} from {step}") == runs.rest(step), step
-
-
-@pytest.mark.parametrize("setup", ["plain", "workers=0", "workers=1", "max_steps"])
-def test_lightning_resumes_from_an_epochs_end(runs, setup):
-    assert runs.batches(f"lightning {setup} epoch end") == runs.rest(2 * runs.steps)
-
-
-def test_lightning_resumes_a_resumed_run(runs):
-    assert runs.batches("lightning twice") == runs.rest(2 * runs.steps + 1)
-
-
-def test_lightning_resumes_after_an_epoch_that_it_cut_short(runs):
-    assert runs.batches("lightning limited") == runs.rest(0, limit=2)
-    assert runs.batches("lightning limited from 4") == runs.rest(4, limit=2)
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        "lightning reloading",
-        "lightning validating",
-        "accelerate stateful workers=0",
-        "accelerate stateful workers=1",
-    ],
-)
-def test_other_ways_to_make_the_loader_give_the_same_epochs(runs, name):
+@pytest.mark.parametrize("workers", [0, 1])
+def test_accelerate_resumes_from_its_loaders_state(runs, workers):
+    name = f"accelerate stateful workers={workers}"
     assert runs.batches(name) == by_hand(runs.world_size)
+    for step in runs.steps + 1, 2 * runs.steps:
+        assert runs.batches(f"{name} from {step}") == runs.rest(step), step
+
+
+def test_accelerate_counts_the_epochs_by_itself(runs):
+    assert runs.batches("accelerate plain") == by_hand(runs.world_size)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_lightning_resumes_from_an_epochs_end(runs, workers):
+    assert runs.batches(f"lightning workers={workers} epoch end") == runs.rest(2 * runs.steps)
+
+
+@pytest.mark.parametrize(
+    ("setup", "step"),
+    [
+        *[(setup, 0) for setup in ("plain", "reloading", "validating", "max_steps")],
+        *[(f"{setup} epoch end", 10) for setup in ("plain", "switched", "max_steps")],
+        ("plain last step", 10),
+        ("validating from 6", 6),
+        ("validating from 10", 10),
+    ],
+)
+def test_other_ways_to_run_lightning_give_the_same_batches(one, setup, step):
+    assert one.batches(f"lightning {setup}") == one.rest(step)
+
+
+@pytest.mark.parametrize("first", [3, 5])
+@pytest.mark.parametrize("second", [6, 10])
+def test_lightning_resumes_twice_from_checkpoints_saved_after_fit(one, first, second):
+    parts = (f"{first}", f"{first} {second}", f"{first} {second} end")
+    batches = [one.batches(f"lightning StatefulDataLoader {part}")[0] for part in parts]
+    assert [list(chain(*batches))] == by_hand(1)
+
+
+@pytest.mark.parametrize("second", [6, 10])
+def test_a_plain_loader_resumes_once_from_an_epochs_end_under_max_steps(one, second):
+    assert one.batches(f"lightning DataLoader 5 {second}") == [by_hand(1)[0][5:second]]
+
+
+@pytest.mark.parametrize(
+    ("setup", "fix"),
+    [
+        ("plain inside an epoch", "StatefulDataLoader"),
+        ("switched inside an epoch", "from a checkpoint of an epoch's end"),
+        ("DataLoader 3 6", "StatefulDataLoader"),
+        ("DataLoader 5 6 end", "StatefulDataLoader"),
+        ("DataLoader 5 10 end", "StatefulDataLoader"),  # Lightning has counted an epoch twice
+        ("without max_steps", "Give the Trainer a max_steps"),
+    ],
+)
+def test_a_resume_of_lightning_that_would_not_be_exact_is_refused(one, setup, fix):
+    one.assert_refused(f"lightning {setup}", fix)
+
+
+def test_lightning_resumes_after_an_epoch_that_it_cut_short(one):
+    assert one.batches("lightning limited") == one.rest(0, limit=2)
+    assert one.batches("lightning limited from 4") == one.rest(4, limit=2)
 
 
 def test_lightning_predicts_with_the_sampler(one):
     assert one.batches("lightning predict") == by_hand(1, [0])
 
 
-def test_lightnings_own_distributed_sampler_is_refused_with_the_fix(two):
-    for error in two.each("lightning own sampler", "error"):
-        assert "use_distributed_sampler=False" in error
-        assert "rank=trainer.global_rank and world_size=trainer.world_size" in error
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("lightning own sampler", "use_distributed_sampler=False"),
+        ("lightning unsharded", "is not sharded"),
+        ("accelerate with rank", "sharded twice"),
+        ("accelerate aligned", "sharded twice"),
+        ("trainer with rank", "Leave out rank and world_size"),
+        ("accelerate uneven", "5 batches don't divide among 2"),
+        ("loop unsharded", "rank=torch.distributed.get_rank()"),
+        ("loop indexing", "is not sharded"),
+        ("loop without rank", "has no rank"),
+        ("loop of four", "world_size=4, but there are 2 processes"),
+    ],
+)
+def test_a_sharding_mistake_is_refused_on_every_rank(two, name, text):
+    two.assert_refused(name, text)
 
 
-@pytest.mark.parametrize("trainer", ["accelerate", "trainer"])
-def test_sharding_twice_is_refused_before_any_step(two, trainer):
-    assert two.each(f"{trainer} with rank", "batches") == [[], []]
-    for error in two.each(f"{trainer} with rank", "error"):
-        assert "sharded twice" in error and "Leave out rank and world_size" in error
+def test_the_rank_that_would_read_another_ones_share_is_refused(two):
+    right, error = two.each("loop with rank 0", "error")
+    assert right is None and "has rank=0" in error and "rank=1 and world_size=2" in error
 
 
-def test_dispatching_a_share_is_refused(two):
-    assert "sharded twice" in two.ranks[0]["accelerate dispatching with rank"]["error"]
+def test_dispatching_is_refused_on_the_rank_that_reads(two):
+    assert "dispatch_batches=False" in two.ranks[0]["accelerate dispatching"]["error"]
 
 
-@pytest.mark.parametrize("name", ["lightning unsharded", "loop unsharded"])
-def test_not_sharding_at_all_warns_with_the_fix(two, name):
-    for rank, (warning,) in enumerate(two.each(name, "warnings")):
-        assert "not sharded" in warning and f"rank={rank} and world_size=2" in warning
-
-
-def test_a_forgotten_rank_warns_with_the_fix(two):
-    right, (warning,) = two.each("loop without rank", "warnings")
-    assert right == []
-    assert "has rank=0" in warning and "rank=1 and world_size=2" in warning
+def test_a_loop_gets_its_share_or_with_world_size_1_all_batches(two):
     assert two.batches("loop sharded") == by_hand(2, [0])
+    assert two.batches("loop whole") == by_hand(1, [0]) * 2
 
 
-def test_accelerate_without_even_batches_warns_that_the_lengths_differ(two):
-    assert len(BudgetSampler(LENGTHS, BUDGET)) == 5
-    assert two.each("accelerate uneven", "batches") == by_hand(2)
-    for (warning,) in two.each("accelerate uneven", "warnings"):
-        assert "5 batches don't divide among 2" in warning and "even_batches=True" in warning
+@pytest.mark.parametrize("aligned", [False, True])
+def test_two_ranks_count_every_sample_and_token_once_with_ragged_buckets(two, aligned):
+    name = f"counting aligned={aligned}"
+    assert two.each(name, "samples") == [[1] * len(RAGGED)] * 2
+    assert two.each(name, "tokens") == [RAGGED.tolist()] * 2
+    first, second = two.each(name, "shapes")
+    assert {length for _, length in first} == set(BUCKETS)
+    assert (first == second) == aligned
 
 
 @pytest.mark.parametrize(

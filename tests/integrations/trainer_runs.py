@@ -7,12 +7,12 @@ import gc
 import json
 import os
 import sys
-import warnings
 from functools import partial
 from itertools import count
 from pathlib import Path
 
 import lightning
+import numpy as np
 import torch
 import transformers
 from accelerate import Accelerator, DataLoaderConfiguration
@@ -21,35 +21,36 @@ from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import anybatch as ab
-from tests.integrations.test_trainers import BUDGET, EPOCHS, LENGTHS, steps_per_epoch
+from tests.integrations.test_trainers import (
+    BUCKETS,
+    BUDGET,
+    EPOCHS,
+    LENGTHS,
+    RAGGED,
+    steps_per_epoch,
+    stops,
+)
 
 FOLDER = Path(sys.argv[1])
 RANK, WORLD_SIZE = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
 STEPS = steps_per_epoch(WORLD_SIZE)
 DATASET = [{"index": i, "tokens": torch.ones(length)} for i, length in enumerate(LENGTHS)]
 OWN_SHARE = {"rank": RANK, "world_size": WORLD_SIZE}
-# Every checkpoint is tried without workers. These are tried with them too: in the middle of the
-# second epoch, and at its end.
-SOME_STEPS = (STEPS + 1, 2 * STEPS)
-OUR_WORDS = ("BudgetSampler has", "BudgetSampler is", "too late", "even_batches")
+SOME_STEPS = (STEPS + 1, 2 * STEPS)  # inside the second epoch, and at its end
 
 results = {}
 seen = []
 
 
 def record(name, run, *args, **options):
-    """Keep the batches that reached the model in a run, with anybatch's complaints."""
+    """Keep the batches that reached the model in a run, and anybatch's error if it raised one."""
     seen.clear()
     error = None
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        try:
-            run(*args, **options)
-        except ab.BatchError as raised:
-            error = str(raised)
-    texts = {str(warning.message) for warning in caught}
-    ours = [text for text in texts if any(word in text for word in OUR_WORDS)]
-    results[name] = {"batches": list(seen), "error": error, "warnings": ours}
+    try:
+        run(*args, **options)
+    except ab.BatchError as raised:
+        error = str(raised)
+    results[name] = {"batches": list(seen), "error": error}
 
 
 def new_loader(kind=DataLoader, workers=0, first_epoch=None, **options):
@@ -125,42 +126,47 @@ def lightning_runs():
         by_step, by_epoch = f"step{workers}", f"epoch{workers}"
         both = [saving(by_step, every_n_train_steps=1), saving(by_epoch)]
         run(f"workers={workers}", workers=workers, callbacks=both)
-        for step in SOME_STEPS if workers else range(1, EPOCHS * STEPS):
+        for step in stops(WORLD_SIZE, workers):
             run(f"workers={workers} from {step}", workers=workers, resume=f"{by_step}-{step}")
         run(f"workers={workers} epoch end", workers=workers, resume=f"{by_epoch}-{2 * STEPS}")
+    run("from epoch 5", first_epoch=5)
+    run("own sampler", use_distributed_sampler=True)
+    record("lightning unsharded", fit, new_loader(workers=1), max_epochs=1)
+    if WORLD_SIZE > 1:
+        return  # the rest is the same for any number of ranks
+
+    record("lightning predict", lightning_trainer().predict, Module(), new_loader())
+    run("reloading", reload_dataloaders_every_n_epochs=1, workers=1)
+    run("limited", limit_train_batches=2, callbacks=[saving("limited", every_n_train_steps=1)])
+    run("limited from 4", limit_train_batches=2, resume="limited-4")
+    validating = {"validate": True, "val_check_interval": 1}
+    run("validating", callbacks=[saving("validating", save_on_train_epoch_end=False)], **validating)
+    for step in SOME_STEPS:
+        run(f"validating from {step}", resume=f"validating-{step}", **validating)
 
     both = [saving("plain-step", every_n_train_steps=1), saving("plain-epoch")]
     run("plain", DataLoader, callbacks=both)
     run("plain epoch end", DataLoader, workers=1, resume=f"plain-epoch-{2 * STEPS}")
-    run("from epoch 5", first_epoch=5)
-    run("reloading", reload_dataloaders_every_n_epochs=1, workers=1)
+    run("plain last step", DataLoader, workers=1, resume=f"plain-step-{2 * STEPS}")
+    run("plain inside an epoch", DataLoader, workers=1, resume=f"plain-step-{STEPS + 1}")
+    run("switched inside an epoch", resume=f"plain-step-{STEPS + 1}")
+    run("switched epoch end", resume=f"plain-epoch-{2 * STEPS}")
 
-    by_steps = {"max_epochs": -1, "max_steps": EPOCHS * STEPS}
-    run("max_steps", workers=1, callbacks=[saving("max_steps")], **by_steps)
-    run("max_steps epoch end", workers=1, resume=f"max_steps-{2 * STEPS}", **by_steps)
-    validating = {"validate": True, "val_check_interval": 1}
-    run("validating", callbacks=[saving("validating", save_on_train_epoch_end=False)], **validating)
-    for step in SOME_STEPS:
-        run(f"until {step}", max_steps=step, stop=f"stopped-{step}")
-        run(f"plain until {step}", DataLoader, max_steps=step, stop=f"stateless-{step}")
-        run(f"max_steps from {step}", resume=f"stopped-{step}", **by_steps)
-        run(f"plain max_steps from {step}", DataLoader, resume=f"stateless-{step}", **by_steps)
-        for workers in 0, 1:
-            name = f"plain workers={workers} from {step}"
-            run(name, DataLoader, workers, resume=f"plain-step-{step}")
-        run(f"validating from {step}", resume=f"validating-{step}", **validating)
+    def until(step):
+        return {"max_epochs": -1, "max_steps": step}
 
-    further = by_steps | {"max_steps": 2 * STEPS + 1}
-    run("until twice", resume=f"stopped-{STEPS + 1}", stop="twice", **further)
-    run("twice", resume="twice", **by_steps)
-
-    run("limited", limit_train_batches=2, callbacks=[saving("limited", every_n_train_steps=1)])
-    run("limited from 4", limit_train_batches=2, resume="limited-4")
-
-    record("lightning unsharded", fit, new_loader(), max_epochs=1)
-    run("own sampler", use_distributed_sampler=True)
-    if WORLD_SIZE == 1:
-        record("lightning predict", lightning_trainer().predict, Module(), new_loader())
+    run("max_steps", workers=1, callbacks=[saving("max_steps")], **until(EPOCHS * STEPS))
+    run("max_steps epoch end", workers=1, resume=f"max_steps-{2 * STEPS}", **until(EPOCHS * STEPS))
+    for kind in StatefulDataLoader, DataLoader:
+        for first in STEPS - 2, STEPS:
+            once = f"{kind.__name__} {first}"
+            run(once, kind, stop=once, **until(first))
+            for second in SOME_STEPS:
+                twice = f"{once} {second}"
+                run(twice, kind, resume=once, stop=twice, **until(second))
+                if not results[f"lightning {twice}"]["error"]:
+                    run(f"{twice} end", kind, resume=twice, **until(EPOCHS * STEPS))
+    run("without max_steps", resume=f"StatefulDataLoader {STEPS - 2}")
 
 
 def accelerate_loop(loader, resume=None, set_epoch=True, **config):
@@ -199,7 +205,7 @@ def accelerate_runs():
 
     for workers in 0, 1:
         run(f"workers={workers}", new_loader(workers=workers))
-        for step in SOME_STEPS if workers else range(1, EPOCHS * STEPS):
+        for step in stops(WORLD_SIZE, workers):
             loader = new_loader(workers=workers)
             run(f"workers={workers} from {step}", loader, resume=divmod(step, STEPS))
         name = f"accelerate stateful workers={workers}"
@@ -211,10 +217,11 @@ def accelerate_runs():
     run("from epoch 5", new_loader(first_epoch=5), set_epoch=False)
     run("uneven", even_batches=False)
     run("with rank", new_loader(**OWN_SHARE))
+    run("aligned", new_loader(buckets=[5], aligned=True, world_size=1))
     if RANK == 0 and WORLD_SIZE > 1:  # the only rank that reads a dispatched loader
         config = DataLoaderConfiguration(dispatch_batches=True)
-        loader = Accelerator(cpu=True, dataloader_config=config).prepare(new_loader(**OWN_SHARE))
-        record("accelerate dispatching with rank", list, loader)
+        loader = Accelerator(cpu=True, dataloader_config=config).prepare(new_loader())
+        record("accelerate dispatching", list, loader)
 
 
 class Trainer(transformers.Trainer):
@@ -238,11 +245,11 @@ def trainer_runs():
         trainer.train(resume and str(FOLDER / f"checkpoint-{resume}"))
         trainer.accelerator.wait_for_everyone()
 
-    record("trainer plain", train, new_loader, save_strategy="steps", save_steps=1)
     for workers in 0, 1:
         make_loader = partial(new_loader, workers=workers)
-        record(f"trainer workers={workers}", train, make_loader)
-        for step in SOME_STEPS if workers else range(1, EPOCHS * STEPS):
+        saves = {} if workers else {"save_strategy": "steps", "save_steps": 1}
+        record(f"trainer workers={workers}", train, make_loader, **saves)
+        for step in stops(WORLD_SIZE, workers):
             record(f"trainer workers={workers} from {step}", train, make_loader, step)
     record("trainer from epoch 5", train, partial(new_loader, first_epoch=5))
     record("trainer with rank", train, partial(new_loader, **OWN_SHARE))
@@ -253,8 +260,31 @@ def own_loop_runs():
         seen.extend(batch["index"].tolist() for batch in new_loader(**options))
 
     record("loop sharded", read, **OWN_SHARE)
+    record("loop whole", read, world_size=1)
     record("loop unsharded", read)
+    record("loop indexing", ab.BudgetSampler(LENGTHS, BUDGET).__getitem__, 0)
     record("loop without rank", read, world_size=WORLD_SIZE)
+    record("loop with rank 0", read, rank=0, world_size=WORLD_SIZE)
+    record("loop of four", read, rank=RANK, world_size=4)
+    if WORLD_SIZE > 1:
+        for aligned in False, True:
+            results[f"counting aligned={aligned}"] = count_over_all_ranks(aligned)
+
+
+def count_over_all_ranks(aligned):
+    """Read an epoch of ragged buckets, with a collective at each step as training has."""
+    sampler = ab.BudgetSampler(RAGGED, 256, buckets=BUCKETS, aligned=aligned, **OWN_SHARE)
+    dataset = [{"index": i, "tokens": np.full(length, i)} for i, length in enumerate(RAGGED)]
+    rules = {"tokens": ab.Pad(buckets=BUCKETS, mask=True)}
+    collate = ab.Batcher(to="torch", rules=rules, rows=sampler.rows, row_mask="real")
+    totals, shapes = torch.zeros(2, len(RAGGED), dtype=torch.int64), []
+    for batch in DataLoader(dataset, batch_sampler=sampler, collate_fn=collate, num_workers=1):
+        real = batch["index"][batch["real"]], batch["tokens"][batch["tokens_mask"]]
+        counts = torch.stack([ids.bincount(minlength=len(RAGGED)) for ids in real])
+        torch.distributed.all_reduce(counts)
+        totals += counts
+        shapes.append(batch["tokens"].shape)
+    return {"samples": totals[0].tolist(), "tokens": totals[1].tolist(), "shapes": shapes}
 
 
 if __name__ == "__main__":

@@ -248,8 +248,9 @@ def test_a_pass_takes_its_epoch_at_its_first_batch():
     sampler.set_epoch(3)
     first = next(batches)
     sampler.set_epoch(4)
-    with pytest.warns(UserWarning, match="epoch 4 was chosen too late.*stays in epoch 3"):
-        assert [first, *batches] == epoch_of(small(), 3)
+    assert first == epoch_of(small(), 3)[0]
+    with pytest.raises(BatchError, match=r"epoch 4 was chosen too late.*of epoch 3"):
+        next(batches)
     assert list(sampler) == epoch_of(small(), 4)
 
 

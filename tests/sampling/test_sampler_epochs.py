@@ -104,7 +104,7 @@ def test_a_pickle_passes_its_options_to_the_constructor_which_refuses_unknown_on
 
 def test_a_pickle_of_a_newer_format_is_refused(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("anybatch._sampling.sampler._PICKLE_VERSION", 3)
+        patch.setattr("anybatch._sampling.sampler._PICKLE_VERSION", 4)
         stored = pickle.dumps(small())
-    with pytest.raises(BatchError, match=r"format 3.*Upgrade"):
+    with pytest.raises(BatchError, match=r"format 4.*Upgrade"):
         pickle.loads(stored)
