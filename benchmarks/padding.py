@@ -24,10 +24,12 @@ GRAIN_BINS = (32, 1000)
 Row = dict[str, NDArray[Any]]
 
 
-def report() -> list[tuple[str, str, str]]:
-    """Return what was measured, the figure and its target."""
+def report() -> list[tuple[str, str]]:
+    """Return what was measured, and the figure."""
     return [
         _sampler_fill(),
+        _fill_on_eight_ranks(aligned=False),
+        _fill_on_eight_ranks(aligned=True),
         _planning_time(),
         _sum_fill(),
         _sum_planning_time(),
@@ -41,33 +43,46 @@ def _lengths(count: int) -> NDArray[np.int64]:
     return lengths.round().clip(1, SIZE).astype(np.int64)
 
 
-def _sampler_fill() -> tuple[str, str, str]:
+def _sampler_fill() -> tuple[str, str]:
     lengths = _lengths(COUNT)
     fill = _checked_batch_fill(list(BudgetSampler(lengths, BUDGET)), lengths)
-    return f"BudgetSampler: real elements, {COUNT:,} lengths", f"{fill:.1%}", "at least 97%"
+    return f"BudgetSampler: real elements, {COUNT:,} lengths", f"{fill:.1%}"
 
 
-def _planning_time() -> tuple[str, str, str]:
+def _fill_on_eight_ranks(aligned: bool) -> tuple[str, str]:
+    """Count the padding up to the buckets, and the filler rows up to `sampler.rows`."""
+    lengths, buckets = _lengths(100_000), [64, 128, 256, 512, SIZE]
+    build = partial(BudgetSampler, lengths, BUDGET, buckets=buckets, world_size=8, aligned=aligned)
+    batches = [batch for rank in range(8) for batch in build(rank=rank)]
+    _check_each_index_once(batches, len(lengths))
+    sizes = build(rank=0).rows
+    rows = [min(size for size in sizes if size >= len(batch)) for batch in batches]
+    widths = [buckets[np.searchsorted(buckets, lengths[batch].max())] for batch in batches]
+    name = f"BudgetSampler, {aligned=}: real elements, 8 ranks and 5 buckets"
+    return name, f"{lengths.sum() / np.dot(rows, widths):.1%}"
+
+
+def _planning_time() -> tuple[str, str]:
     lengths = _lengths(10_000_000)
     _checked_batch_fill(list(BudgetSampler(lengths, BUDGET)), lengths)
     seconds = statistics.median(_seconds(lambda: BudgetSampler(lengths, BUDGET)) for _ in range(3))
-    return "BudgetSampler: plan and list an epoch of ten million", f"{seconds:.1f} s", "seconds"
+    return "BudgetSampler: plan and list an epoch of ten million", f"{seconds:.1f} s"
 
 
-def _sum_fill() -> tuple[str, str, str]:
+def _sum_fill() -> tuple[str, str]:
     lengths = _lengths(COUNT)
     used = _checked_budget_use(list(BudgetSampler(lengths, BUDGET, cost="sum")), lengths)
     name = f'BudgetSampler, cost="sum": budget used, {COUNT:,} lengths'
-    return name, f"{used:.1%}", "at least 99%"
+    return name, f"{used:.1%}"
 
 
-def _sum_planning_time() -> tuple[str, str, str]:
+def _sum_planning_time() -> tuple[str, str]:
     lengths = _lengths(10_000_000)
     plan = partial(BudgetSampler, lengths, BUDGET, cost="sum")
     _checked_budget_use(list(plan()), lengths)
     seconds = statistics.median(_seconds(plan) for _ in range(3))
     name = 'BudgetSampler, cost="sum": plan and list an epoch of ten million'
-    return name, f"{seconds:.1f} s", "seconds"
+    return name, f"{seconds:.1f} s"
 
 
 def _check_each_index_once(batches: list[list[int]], count: int) -> None:
@@ -88,7 +103,7 @@ def _checked_batch_fill(batches: list[list[int]], lengths: NDArray[np.int64]) ->
     return int(lengths.sum()) / sum(padded)
 
 
-def _packing() -> list[tuple[str, str, str]]:
+def _packing() -> list[tuple[str, str]]:
     lengths = _lengths(COUNT)
     samples = _samples(lengths)
     packers: dict[str, Callable[[], Iterable[Row]]] = {"pack": lambda: pack(samples, SIZE)}
@@ -102,16 +117,15 @@ def _packing() -> list[tuple[str, str, str]]:
     ours = seconds.pop("pack")
     rival = min(seconds, key=seconds.__getitem__)
     return [
-        (f"pack: real elements, rows of {SIZE:,}", f"{fills['pack']:.2%}", "at least 99%"),
+        (f"pack: real elements, rows of {SIZE:,}", f"{fills['pack']:.2%}"),
         (
             f"pack: speed against Grain's fastest ({rival}, {fills[rival]:.1%} real)",
             f"{seconds[rival] / ours:.1f}x",
-            "at least 3x",
         ),
     ]
 
 
-def _resumable_packing() -> list[tuple[str, str, str]]:
+def _resumable_packing() -> list[tuple[str, str]]:
     lengths = _lengths(COUNT)
     samples = _samples(lengths)
     sources: dict[str, Callable[[], Iterable[Row]]] = {
@@ -124,7 +138,7 @@ def _resumable_packing() -> list[tuple[str, str, str]]:
         assert _checked_row_fill(list(resumable()), lengths) >= 0.99
         ratio = statistics.median(_seconds(resumable) / _seconds(plain) for _ in range(3 * ROUNDS))
         what = f"pack: time with resumable=True against without, {name}"
-        lines.append((what, f"{ratio:.2f}x", "at most 1.10x"))
+        lines.append((what, f"{ratio:.2f}x"))
     return lines
 
 

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from types import CellType
 from typing import Any
 
-from accelerate import PartialState
-from accelerate.data_loader import (
+from accelerate import PartialState  # type: ignore[import-untyped]
+from accelerate.data_loader import (  # type: ignore[import-untyped]
     BatchSamplerShard,
     DataLoaderDispatcher,
     DataLoaderShard,

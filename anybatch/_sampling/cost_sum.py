@@ -10,7 +10,7 @@ from anybatch._sampling.dealing import LARGEST_BUDGET, fewest_batches, share, to
 from anybatch._sampling.options import SamplerOptions, refuse_longer
 from anybatch._sampling.schedule import Chance, Integers, round_up
 
-# A round of trading parts up to half of the samples that were together, and fewer in full batches.
+# A round of trading separates up to half of the samples that shared a batch; fewer if it is full.
 # Each takes a pass over the samples, so a huge dataset gets fewer.
 _FEWEST_ROUNDS, _MOST_ROUNDS, _SAMPLES_IN_ALL_ROUNDS = 3, 12, 12_000_000
 _BUNDLING_TRIES = 32
@@ -28,7 +28,7 @@ class SumGrouping:
             name = "max_elements" if lengths.ndim == 1 else f"max_elements[{column}]"
             refuse_longer(sizes[:, column], budget, f"{name}={budget}", "Raise max_elements")
 
-        # From here on, a sample is known by its place in this order, in which equal ones adjoin.
+        # From here on, samples are numbered in this order, which puts equal ones side by side.
         self._longest_first = np.lexsort((*sizes.T[1:], sizes[:, 0], -share(sizes, self._budgets)))
         self._sizes = sizes[self._longest_first]
         batch_of = _fill(self._sizes, self._budgets, options)
@@ -108,7 +108,7 @@ def _fill(sizes: Integers, budgets: Integers, options: SamplerOptions) -> Intege
     fits = share(bundles, budgets) <= 1
     of_bundles = np.full(len(bundles), -1)
     of_bundles[fits] = fewest_batches(bundles[fits], rows[fits], budgets, most_rows)
-    # The samples of the other bundles get batches of their own, so as to spoil no multiple.
+    # The samples of the other bundles get batches of their own, so the rest keep multiples.
     batch_of, loose = of_bundles[bundle_of], ~fits[bundle_of]
     first = of_bundles.max() + 1
     batch_of[loose] = first + fewest_batches(sizes[loose], ones[loose], budgets, most_rows)

@@ -67,7 +67,7 @@ def _deal(
 
 
 def _kinds(sizes: Integers, budgets: Integers) -> Iterator[tuple[Integers | slice, Floats]]:
-    """Yield the items that draw alike on the budgets, large ones first, and their weights.
+    """Yield groups of items that use the budgets in like proportions, large first, with weights.
 
     No item takes more of a budget than its greatest share times that budget's weight. So a text
     without images still fits a batch that has no room for another image.

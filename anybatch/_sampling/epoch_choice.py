@@ -12,7 +12,8 @@ class EpochChoice:
 
     Attributes:
         epoch: The chosen epoch.
-        offset: The epoch less the trainer's number, or `None` until the trainer next calls.
+        offset: The epoch minus the trainer's number. `None` from the user's choice until the
+            trainer next calls.
         trainers_number: The number that a trainer gave last, if one has.
     """
 

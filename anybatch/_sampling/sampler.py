@@ -104,9 +104,9 @@ class BudgetSampler:
         self._resuming = False
 
     def __len__(self) -> int:
-        # A loader may ask only this, and leave the reading to workers that are outside the group.
+        # Grain may ask only this, and leave the reading to workers that know of no other process.
         self._share.check(jax_group())
-        # In torch's group, a trainer that has not said otherwise may still shard the sampler.
+        # Under torch, a trainer may shard the sampler later, unless it says here that it won't.
         if trainers.check_setup(self, self._resuming):
             self._share.check(torch_group())
         return len(self._epoch)
@@ -188,7 +188,7 @@ class BudgetSampler:
         """
         epoch, yielded = read_state(state, self._identity, len(self._epoch))
         # StatefulDataLoader loads a state only as iteration starts. By then a later epoch may have
-        # been chosen. That choice stands, unless it is a trainer's and batches are left.
+        # been chosen. That choice stands, unless a trainer made it and batches are left.
         moved_on = self._choice.epoch > epoch and self._yielded == 0
         if moved_on and yielded == len(self._epoch):
             return
@@ -198,7 +198,7 @@ class BudgetSampler:
         self._resuming = True
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Unpickling calls the constructor with every option, so a release that lacks one refuses.
+        # The schedule is rebuilt from the lengths and options, so a pickle holds nothing private.
         build = functools.partial(BudgetSampler, **vars(self._options) | vars(self._share))
         state = {
             "version": _PICKLE_VERSION,
@@ -288,7 +288,7 @@ class BudgetSampler:
 
     def _loader_has_loaded(self) -> None:
         self._resuming = False
-        # A trainer's call for this pass came before the load. It is the one that changes nothing.
+        # A trainer gave its number for this pass before the load. Count on from the loaded epoch.
         if self._choice.trainers_number is not None:
             self._follow_trainer(self._choice.trainers_number)
 

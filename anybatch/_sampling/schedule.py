@@ -1,7 +1,7 @@
 """Which samples share a batch in each epoch, and in what order the batches come.
 
-The samples stand in a line, which is cut into batches. The cuts are the same in every epoch, and so
-is the number of batches. Chance decides who stands where, and the order of the batches.
+The samples are put in one order, the *line*, which is cut into batches. The cuts are the same in
+every epoch, and so is the number of batches. The line and the order of the batches are random.
 
 Saved states rely on these batches for good. That is why the random numbers come from a
 standardized hash and every sort is stable: neither can change with NumPy.

@@ -100,6 +100,11 @@ def test_aligned_needs_buckets(cost):
         BudgetSampler([1, 2], 8, cost=cost, rank=0, world_size=2, aligned=True)
 
 
+def test_aligned_needs_a_sampler_that_shards_itself():
+    with pytest.raises(BatchError, match="give it rank and world_size"):
+        BudgetSampler([1, 2], 8, buckets=[2], aligned=True)
+
+
 # Users have states that count these batches. Never edit them.
 def test_aligned_states_keep_their_meaning():
     steps, _ = steps_of([1, 5, 2, 6, 3, 7, 4, 8, 1, 5, 2], 16, 2, buckets=[4, 8], aligned=True)

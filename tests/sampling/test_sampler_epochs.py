@@ -61,7 +61,9 @@ def pickled(sampler):
 
 
 @pytest.mark.parametrize("duplicate", [pickled, copy.copy, copy.deepcopy])
-@pytest.mark.parametrize("options", [{}, {"buckets": [4, 10]}, *NEW_OPTIONS])
+@pytest.mark.parametrize(
+    "options", [{}, {"buckets": [4, 10]}, {"buckets": [4, 10], "aligned": True}, *NEW_OPTIONS]
+)
 def test_a_copy_goes_on_as_the_original_does(options, duplicate):
     options = options | {"rank": 1, "world_size": 2}
     saved, sampler = small(**options), small(**options)
