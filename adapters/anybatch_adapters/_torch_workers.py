@@ -13,13 +13,14 @@ from numpy.typing import NDArray
 from anybatch import Adapter, BatchError
 from anybatch_adapters._torch_tensors import dense, wrap
 
-_OWN_WAYS = ("__reduce_ex__", "__torch_dispatch__")  # with one, a subclass must pickle itself
+# The ways of pickling that send just a tensor's values, class and attributes.
+_PLAIN_WAYS = (torch.Tensor.__reduce_ex__, torch.nn.Parameter.__reduce_ex__)
 
 
 def stand_in(adapter: Adapter, array: NDArray[Any], stays: bool) -> torch.Tensor:
     """Return a tensor over a finished array, of a class that serves this adapter alone.
 
-    `stays` says that the parent will neither move nor pin it.
+    `stays` means that the parent will neither move nor pin it.
     """
     return wrap(array).as_subclass(_stand_in_class(adapter, stays))
 
@@ -30,7 +31,8 @@ def recipe(adapter: Adapter, array: Any, carry: Callable[[NDArray[Any]], Any]) -
     if not array.is_cpu:
         return None
     cls = type(array)
-    if all(getattr(cls, name) is getattr(torch.Tensor, name) for name in _OWN_WAYS):
+    is_wrapper = cls.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+    if cls.__reduce_ex__ in _PLAIN_WAYS and not is_wrapper:
         with suppress(BatchError):  # it is more than a block of values
             values = carry(adapter.to_host(dense(array).detach()))
             return _rebuilt, (values, cls, array.__getstate__(), array.requires_grad)
@@ -40,7 +42,7 @@ def recipe(adapter: Adapter, array: Any, carry: Callable[[NDArray[Any]], Any]) -
 @cache
 def _stand_in_class(adapter: Adapter, stays: bool) -> type[torch.Tensor]:
     class StandIn(torch.Tensor):
-        # What is computed from a stand-in needs to be one only if the parent must move or pin it.
+        # A tensor computed from a stand-in has to be one only if the parent must move or pin it.
         __torch_function__: Any = (
             torch._C._disabled_torch_function_impl if stays else classmethod(_keeping_the_class)
         )

@@ -5,7 +5,6 @@ from contextlib import suppress
 from functools import cache, cached_property, partial
 from typing import Any, Unpack
 
-import monai.data.utils
 import numpy as np
 import torch
 from monai.data import MetaTensor, decollate_batch
@@ -293,22 +292,6 @@ class _PartialMeta(dict[Any, Any]):
         return [{key: row[key] for key in row if key not in absent} for row, absent in rows]
 
 
-def _teach_decollate_to_take_items() -> None:
-    """Make MONAI 1.5, which knows only tensors as 0-d, split these two classes as 1.6 does."""
-    split = monai.data.utils._non_zipping_check
-
-    def split_or_take(batch: Any, *args: Any, **kwargs: Any) -> Any:
-        if isinstance(batch, _PerSample | _PartialMeta):
-            return 0, [], batch.item()  # with a batch size of 0, it is returned as it is
-        return split(batch, *args, **kwargs)
-
-    monai.data.utils._non_zipping_check = split_or_take
-
-
-if decollate_batch(_PerSample([[1], [2]])) != [[1], [2]]:
-    _teach_decollate_to_take_items()
-
-
 def _per_sample(values: Iterable[Any]) -> list[Any]:
     kept = list(values)
     return kept if all(isinstance(value, str | bytes) for value in kept) else _PerSample(kept)
@@ -329,6 +312,7 @@ def _stand_in_class(carrier: type[torch.Tensor]) -> Any:
 
 
 def _rebuild(tensor: torch.Tensor, attributes: dict[str, Any]) -> Any:
-    image = tensor.as_subclass(MetaTensor)
+    is_plain = type(tensor) is torch.Tensor
+    image = tensor.as_subclass(MetaTensor if is_plain else _stand_in_class(type(tensor)))
     vars(image).update(attributes)
     return image

@@ -15,12 +15,12 @@ from anybatch._dtypes.join import join
 from anybatch._dtypes.names import as_dtype, canonical, number_kind
 from anybatch._frameworks.adapter import Adapter
 from anybatch._frameworks.lookup import owner_of
-from anybatch._frameworks.stand_in import StandIn
 from anybatch._kernel import accelerated, kernel
 from anybatch._kernel.python import Shape, Sizes
 from anybatch._options.sites import Site
 from anybatch._trees.containers import on_register
 from anybatch._trees.kinds import NUMERIC, UNKNOWN, sole_kind
+from anybatch._workers.stand_ins import StandIn
 
 # It returns `None` where a value needs a closer look.
 _BulkReader = Callable[[Site, Holders, list[Any]], Column | None]

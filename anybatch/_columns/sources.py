@@ -22,13 +22,13 @@ from anybatch._dtypes.names import INT64, DType, dtype_of, number_kind
 from anybatch._errors import BatchError, DTypeError, Fix, ShapeError
 from anybatch._frameworks.adapter import Adapter
 from anybatch._frameworks.lookup import owner_of
-from anybatch._frameworks.stand_in import StandIn
 from anybatch._kernel import kernel
 from anybatch._kernel.python import Shape
 from anybatch._options.fixes import keep_fix
 from anybatch._options.rules import Concat, as_tuple, free_axes
 from anybatch._options.sites import Site
 from anybatch._trees.kinds import NUMBER, NUMERIC, kind_of
+from anybatch._workers.stand_ins import StandIn
 
 _NO_VALUES = np.dtype("float32")  # the dtype of a field that is [] everywhere
 _LARGEST_FLOAT_BITS = 1023

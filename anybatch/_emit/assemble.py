@@ -14,11 +14,10 @@ from anybatch._plan.plan import Plan
 from anybatch._trees.containers import rebuild
 from anybatch._workers.allocator import Allocator
 from anybatch._workers.boundary import (
-    check_container,
     check_error,
-    check_result,
     check_target,
-    check_travels,
+    fit_container,
+    fit_result,
     fit_to_travel,
 )
 
@@ -30,16 +29,16 @@ def emit(
     tree: Node, plan: Plan, arrays: Mapping[Slot, Any], memory: Allocator, wrap: Wrap | None = None
 ) -> Any:
     """Return the batch: the tree's containers, with the target's arrays in their slots."""
-    emitted = _to_target(arrays, plan, memory.in_worker)
+    emitted = _to_target(arrays, plan, memory)
     made = _Assembly(emitted, plan, memory, wrap).assemble(tree)
     if wrap and memory.in_worker:
-        check_result("", made)  # for what a preset put into containers in place
+        made = fit_result("", made, memory)  # for what a preset put into containers in place
     return made
 
 
-def _to_target(arrays: Mapping[Slot, Any], plan: Plan, in_worker: bool) -> dict[Slot, Any]:
+def _to_target(arrays: Mapping[Slot, Any], plan: Plan, memory: Allocator) -> dict[Slot, Any]:
     """Return the target's arrays by slot. Those that it can't hold stay NumPy."""
-    target, filled = plan.schema.target, list(arrays.values())
+    target, filled, in_worker = plan.schema.target, list(arrays.values()), memory.in_worker
     if plan.schema.all_batched and not in_worker and kernel.types(filled) == (np.ndarray,):
         return dict(zip(arrays, target.emit_all(filled), strict=True))
     if in_worker:
@@ -48,7 +47,7 @@ def _to_target(arrays: Mapping[Slot, Any], plan: Plan, in_worker: bool) -> dict[
     for slot, (site, _, cast) in plan.arrays.items():
         array = arrays[slot]
         if in_worker and cast.dtype.hasobject:
-            check_travels(site.path, array)
+            emitted[slot] = array = fit_result(site.path, array, memory)
         if not cast.held:
             continue
         if in_worker or site.alone or not isinstance(array, np.ndarray):
@@ -79,7 +78,8 @@ class _Assembly:
         elif type(node) is Branch:
             made = rebuild(node.container, self._children(node))
             if self.memory.in_worker:
-                check_container(node.site.path, node.container, list(node.children), made)
+                keys = list(node.children)
+                made = fit_container(node.site.path, node.container, keys, made, self.memory)
         elif type(node) is Gapped:
             return self.assemble(node.node)
         elif type(node) is Kept:
@@ -90,7 +90,7 @@ class _Assembly:
         elif type(node) is Shared:
             (made,) = self._passed_on(node.site.path, node.values)
             if self.memory.in_worker:
-                check_result(node.site.path, made)
+                made = fit_result(node.site.path, made, self.memory)
         elif type(node) is Made:
             made = _function_result(node, self.memory)
         return self._wrapped(node, made, self.wrap) if self.wrap else made
@@ -105,7 +105,7 @@ class _Assembly:
         wrapped = wrap(node, made)
         if self.memory.in_worker and wrapped is not made:
             site = self.plan.arrays[node].site if type(node) is Slot else node.site
-            check_result(site.path, wrapped)
+            return fit_result(site.path, wrapped, self.memory)
         return wrapped
 
     def _passed_on(self, path: str, values: list[Any]) -> list[Any]:
@@ -122,6 +122,4 @@ def _function_result(node: Made, memory: Allocator) -> Any:
         if memory.in_worker:
             check_error(node.site.path, error)
         raise
-    if memory.in_worker:
-        check_result(node.site.path, result)
-    return result
+    return fit_result(node.site.path, result, memory) if memory.in_worker else result

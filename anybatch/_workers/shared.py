@@ -116,25 +116,32 @@ class SharedPool(Pool):
         self._away.append((loan, shelf))
         return loan
 
+    def copy(self, array: NDArray[Any]) -> NDArray[Any]:
+        """Return a copy in C order, which lies in a segment if it is large and there is one."""
+        copy = self.lend(array.shape, array.dtype) if array.nbytes >= self.SMALLEST else None
+        if copy is None:
+            return array.copy()
+        copy[...] = array
+        return copy
+
     def ticket(self, array: NDArray[Any]) -> Ticket | None:
         """Promise a large array to the parent. One that lies in no segment is copied into one."""
-        if array.nbytes < self.SMALLEST:
+        if array.nbytes < self.SMALLEST or array.dtype.hasobject:
             return None
-        segment = self._holding(array)
+        segment = self.holding(array) or self.holding(array := self.copy(array))
         if segment is None:
-            copy = self.lend(array.shape, array.dtype)
-            if copy is None:
-                return None
-            copy[...] = array
-            return self.ticket(copy)
+            return None
         segment.sent += 1
         file = segment.file.address if segment.file else None
         start = array.ctypes.data - segment.address
         return Ticket(file, self._socket, segment.key, start, array.shape, array.dtype)
 
-    def _holding(self, array: NDArray[Any]) -> _Segment | None:
+    def holding(self, array: NDArray[Any]) -> _Segment | None:
+        """Return the segment in which a large, contiguous array lies, if any."""
+        if array.nbytes < self.SMALLEST or not array.flags.c_contiguous:
+            return None
         address = array.ctypes.data
-        for reference in self._segments.valuerefs() if array.flags.c_contiguous else ():
+        for reference in self._segments.valuerefs():
             segment = reference()
             if segment and 0 <= address - segment.address < segment.size:
                 return segment

@@ -12,24 +12,59 @@ from numpy.typing import NDArray
 from anybatch._dtypes.casts import assign, first_changed
 from anybatch._dtypes.names import canonical
 from anybatch._errors import BatchError
-from anybatch._frameworks.adapter import Adapter
+from anybatch._frameworks.adapter import Adapter, Recipe
 from anybatch._frameworks.lookup import resolve
-from anybatch._frameworks.stand_in import GrainStandIn, StandIn
 from anybatch._memory.pool import Pool
 from anybatch._workers.process import in_grain_worker
 from anybatch._workers.transport import Cargo
 
-_classes: set[type] = set()
+
+class StandIn(np.ndarray[Any, Any]):
+    """The stand-in of a target that has none of its own. Arrays computed from one are ones too."""
+
+    target: Adapter | None = None  # without one, it arrives as NumPy's
+
+    def __array_finalize__(self, source: Any) -> None:
+        self.target = getattr(source, "target", None)
+
+    def __array_wrap__(self, array: Any, context: Any = None, scalar: bool = False) -> Any:
+        return array[()] if scalar else super().__array_wrap__(array, context, scalar)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return np.asarray(self).__reduce_ex__(protocol)
+
+    @property
+    def flags(self) -> Any:
+        # Grain copies each C-contiguous array into a class of its own, which has no target.
+        return _NotContiguous(super().flags) if in_grain_worker() else super().flags
+
+
+class _NotContiguous:
+    """An array's flags, with `c_contiguous` always false."""
+
+    c_contiguous = False
+
+    def __init__(self, flags: Any) -> None:
+        self._flags = flags
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._flags, name)
+
+    def __getitem__(self, name: str) -> Any:
+        return self._flags[name]
+
+
+_classes: set[type] = {StandIn}
 
 
 def stand_in(target: Adapter, array: NDArray[Any]) -> Any:
     """Return what stands for a finished array until the worker sends it to the parent."""
     made = target.stand_in(array)
     if made is array:
-        made = array.view(GrainStandIn if in_grain_worker() else StandIn)
+        made = array.view(StandIn)
         made.target = target
-    if type(made) not in _classes:
-        ForkingPickler.register(type(made), partial(_send, target))
+    elif type(made) not in _classes:
+        ForkingPickler.register(type(made), partial(_send_frameworks, target))
         _classes.add(type(made))
     return made
 
@@ -38,18 +73,19 @@ def is_stand_in(value: Any) -> bool:
     return type(value) in _classes
 
 
-def _send(target: Adapter | None, made: Any) -> tuple[Any, ...]:
-    """Pickle a stand-in as its target and its values."""
-    if isinstance(made, StandIn):
-        target, array = made.target, np.asarray(made)
-    elif target:
-        try:
-            array = target.to_host(made)
-        except BatchError:  # edited since the call, as to require grad
-            return made.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
+def _send_frameworks(target: Adapter, made: Any) -> Any:
+    """Pickle a stand-in of the class that its target chose."""
+    try:
+        return _send(target, target.to_host(made))
+    except BatchError:  # edited since the call, as to require grad
+        return made.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
+
+
+def _send(target: Adapter | None, array: NDArray[Any]) -> Recipe:
+    """Return how the parent makes the target's array of these values."""
     dtype = target.dtype_for(canonical(array.dtype)) if target else None
     if dtype is None:
-        return array.__reduce_ex__(pickle.DEFAULT_PROTOCOL)  # type: ignore[return-value]
+        return Cargo(array).__reduce__()
     if dtype != array.dtype and not first_changed(array, dtype, True):  # edited since the call
         array, edited = np.empty(array.shape, dtype), array
         assign(array, edited)
@@ -59,6 +95,9 @@ def _send(target: Adapter | None, made: Any) -> tuple[Any, ...]:
 
 def _receive(target: Adapter, array: NDArray[Any], sender: int) -> Any:
     """Turn what a worker sent into the target's array."""
-    if sender == os.getpid():  # a Grain worker that is told to stop reads its own queue empty
+    if sender == os.getpid():  # a Grain worker that is told to stop empties its own queue
         return stand_in(resolve(target), array)
     return resolve(target).emit(array)
+
+
+ForkingPickler.register(StandIn, lambda made: _send(made.target, np.asarray(made)))

@@ -20,16 +20,23 @@ _warned: set[int] = set()  # processes
 
 
 class Cargo:
-    """Pickles as a NumPy array with these values: by a ticket if they are many, or else whole."""
+    """Pickles as a NumPy array with these values: by a ticket if they are many, or else whole.
+
+    It keeps the strides too, if the memory that they span is no more than a copy would take.
+    """
 
     def __init__(self, array: NDArray[Any]) -> None:
         self._array = array
 
     def __reduce__(self) -> tuple[Any, ...]:
         array = self._array
-        if is_broadcast(array):
-            once = tuple(slice(None if stride else 1) for stride in array.strides)
-            return _repeated, (Cargo(array[once]), array.shape)
+        if not array.flags.c_contiguous and not array.dtype.hasobject:
+            if is_broadcast(array):
+                once = tuple(slice(None if stride else 1) for stride in array.strides)
+                return _repeated, (Cargo(array[once]), array.shape, array.flags.writeable)
+            if (count := span(array)) <= array.size:
+                flat = as_strided(array, (int(count),), (array.itemsize,))
+                return as_strided, (Cargo(flat), array.shape, array.strides)
         pool = worker_pool()
         try:
             sent = pool.ticket(array) or np.asarray(array, order="C").view()
@@ -38,26 +45,22 @@ class Cargo:
         return _unload, (sent, pool.shortage)
 
 
-class StridedCargo(Cargo):
-    """Keeps the strides too, if the memory that they span is no more than a copy would take."""
+def span(array: NDArray[Any]) -> float:
+    """Return how many elements lie from an array's first to its last, gaps included.
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        array = self._array
-        shape, strides, step = array.shape, array.strides, array.itemsize
-        if array.flags.c_contiguous or array.dtype.hasobject or is_broadcast(array):
-            return super().__reduce__()
-        span = step + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
-        if span > array.nbytes or any(stride < 0 or stride % step for stride in strides):
-            return super().__reduce__()
-        return as_strided, (Cargo(as_strided(array, (span // step,), (step,))), shape, strides)
+    It is infinite if a stride goes backwards, or is no whole number of elements.
+    """
+    step = array.itemsize
+    if not step or any(stride < 0 or stride % step for stride in array.strides):
+        return float("inf")
+    axes = zip(array.shape, array.strides, strict=True)
+    return 1 + sum((size - 1) * stride // step for size, stride in axes)
 
 
 def is_broadcast(array: NDArray[Any]) -> bool:
     """Tell whether an array repeats the same memory along an axis."""
-    if not array.size or array.dtype.hasobject or 0 not in array.strides:
-        return False
     axes = zip(array.shape, array.strides, strict=True)
-    return any(size > 1 and stride == 0 for size, stride in axes)
+    return array.size > 0 and any(size > 1 and stride == 0 for size, stride in axes)
 
 
 def view_key(array: NDArray[Any]) -> Hashable:
@@ -65,9 +68,9 @@ def view_key(array: NDArray[Any]) -> Hashable:
     return array.ctypes.data, array.shape, array.strides, array.dtype
 
 
-def _repeated(array: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
+def _repeated(array: NDArray[Any], shape: tuple[int, ...], writable: bool) -> NDArray[Any]:
     repeated = np.broadcast_to(np.require(array, requirements="W"), shape)
-    repeated.flags.writeable = True  # torch warns of a read-only array
+    repeated.flags.writeable = writable
     return repeated
 
 

@@ -1,5 +1,6 @@
 """All that leaves a worker arrives as it was, or is an error that names its field."""
 
+import io
 import multiprocessing
 import pickle
 import sys
@@ -273,7 +274,7 @@ def test_an_array_that_there_is_no_memory_to_send_is_an_error(route, width):
         resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 26, 1 << 26))
 
     windows = np.lib.stride_tricks.sliding_window_view(np.zeros(2 * width, "f4"), width)
-    with pytest.raises(ab.BatchError, match=rf"no memory left.*{width}\)"):
+    with pytest.raises(ab.BatchError, match="'x' can't leave the worker: Unable to allocate"):
         list(loader([{"x": windows}], ab.Batcher(rules=KEEP), worker_init_fn=start))
 
 
@@ -295,10 +296,11 @@ def test_a_collate_function_sees_and_edits_what_is_kept():
 
     def collate(samples):
         made = batcher(samples)
-        assert type(made["x"]) is list and made["x"][0] is samples[0]["x"]
+        assert type(made["x"]) is list and type(made["x"][0]) is types.SimpleNamespace
         made["x"][0].inner += 1
         made["y"][0] += 2
-        samples[0]["y"].zero_()  # as a dataset that reuses its buffer would
+        samples[0]["y"].zero_()  # as a dataset that reuses its buffers would
+        samples[0]["x"].inner.zero_()
         made["y"].append("more")
         return made
 
@@ -311,6 +313,40 @@ def test_tensors_outside_the_batch_go_torchs_way():
     samples = [{"x": in_an_object(torch.ones(1))}]
     ((made, other),) = loader(samples, lambda samples: (batcher(samples), torch.ones(1)))
     assert other.is_shared() and not made["x"][0].inner.is_shared()
+
+
+def test_no_other_librarys_class_is_pickled_differently():
+    values = [torch.ones(1), torch.ones(1).as_subclass(Tagged), np.ones(LARGE)]
+    values += [torch.nn.Parameter(torch.ones(1)), np.ones(1).view(Measured)]
+
+    def reducers():
+        table = ForkingPickler(io.BytesIO()).dispatch_table
+        return [table.get(type(value)) for value in values]
+
+    def collate(samples):
+        before = reducers()
+        return ab.batch(samples, rules=KEEP), reducers() == before
+
+    ((made, is_unchanged),) = loader([{"x": in_an_object(values)}], collate)
+    assert is_unchanged and list(map(type, made["x"][0].inner)) == list(map(type, values))
+
+
+def test_other_libraries_objects_arrive_with_their_large_arrays():
+    pandas, sparse = pytest.importorskip("pandas"), pytest.importorskip("scipy.sparse")
+    numbers = np.arange(2.0 * LARGE).reshape(-1, 2)
+    frame, matrix = pandas.DataFrame(numbers, columns=["a", "b"]), sparse.csr_array(numbers)
+    made_frame, made_matrix = through_a_worker([frame, matrix], "in an object")
+    pandas.testing.assert_frame_equal(made_frame, frame)
+    assert type(made_matrix.data) is np.ndarray and (made_matrix.toarray() == numbers).all()
+
+
+def test_what_is_kept_can_be_pickled_in_the_worker():
+    values = [with_unit(torch.ones(1).as_subclass(Tagged), "km"), torch.ones(1), np.ones(LARGE)]
+    batcher = ab.Batcher(rules=KEEP)
+    (stored,) = loader([{"x": values}], lambda samples: pickle.dumps(batcher(samples)))
+    (made,) = pickle.loads(stored)["x"]
+    assert list(map(type, made)) == list(map(type, values)) and made[0].unit == "km"
+    assert b"anybatch" not in stored
 
 
 @pytest.mark.parametrize("size", [2, LARGE])
