@@ -14,14 +14,10 @@ def forked(samples, collate):
     return made
 
 
-@pytest.mark.parametrize(
-    ("rule", "error"),
-    [(ab.Stack(), ab.BatchError), (list, ab.BatchError), (ab.Keep(), RuntimeError)],
-    ids=["stacked", "by a function", "kept"],
-)
-def test_a_lazy_array_is_refused_until_it_is_computed(rule, error):
+@pytest.mark.parametrize("rule", [ab.Stack(), list, ab.Keep()], ids=["stack", "function", "keep"])
+def test_a_lazy_array_is_refused_until_it_is_computed(rule):
     lazy, batcher = mx.array([1, 2]) * 3, ab.Batcher(rules={"x": rule})
-    with pytest.raises(error, match="MLX array is lazy"):
+    with pytest.raises(ab.BatchError, match="MLX array is lazy"):
         forked([{"x": lazy}], batcher)
     mx.eval(lazy)
     assert [row.tolist() for row in forked([{"x": lazy}], batcher)["x"]] == [[3, 6]]
@@ -31,3 +27,10 @@ def test_indexing_in_the_worker_is_refused():
     data = mx.array([[1, 2], [3, 4]])
     with pytest.raises(ab.BatchError, match="MLX array is lazy"):
         forked([0, 1], lambda indices: ab.batch([data[index] for index in indices]))
+
+
+@pytest.mark.parametrize("rule", [ab.Keep(), list], ids=["keep", "function"])
+def test_float64_is_not_rounded_on_the_way(rule):
+    value = mx.array([0.1], mx.float64)
+    (made,) = forked([{"x": value}], ab.Batcher(rules={"x": rule}))["x"]
+    assert (type(made), made.dtype, made.tolist()) == (mx.array, mx.float64, value.tolist())
