@@ -1,25 +1,28 @@
 """Measures anybatch against its peers.
 
-python -m benchmarks                  the table and chart of docs/speed.md, then the targets
+python -m benchmarks                  the whole jobs, the single calls, and the chart of the manual
+python -m benchmarks jobs             only the whole jobs
 python -m benchmarks NAME ...         only those rows
 python -m benchmarks more [PART ...]  what the manual leaves out
-python -m benchmarks gpu              the workloads that need a GPU
+python -m benchmarks gpu              jobs and copies on a GPU; without one, a small check
 """
 
 import sys
 import warnings
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import Any
 
-from benchmarks import gpu, job, more
-from benchmarks.tables import print_machine, print_results
-from benchmarks.targets import print_cpu_targets
-from benchmarks.variations import WORKLOADS, measure_by_name
+from benchmarks import gpu, more, workload
+from benchmarks.jobs import JOBS, job
+from benchmarks.report import print_jobs, print_machine, print_results
+from benchmarks.variations import WORKLOADS
 from benchmarks.workload import Result
 from benchmarks.workloads import BY_NAME
 
 CHART = Path(__file__).parent.parent / "docs" / "speed.svg"
-ROWS = [*WORKLOADS, *job.MODELS]
+ROWS = [*JOBS, *WORKLOADS]
 
 
 def main(arguments: list[str]) -> None:
@@ -27,7 +30,9 @@ def main(arguments: list[str]) -> None:
         case []:
             from benchmarks import chart
 
-            chart.draw(_run([*BY_NAME, *job.MODELS]), CHART)
+            chart.draw(_run([*JOBS, *BY_NAME]), CHART)
+        case ["jobs"]:
+            _run(list(JOBS))
         case ["gpu"]:
             gpu.main()
         case ["more", *parts] if set(parts) <= set(more.PARTS):
@@ -42,22 +47,29 @@ def main(arguments: list[str]) -> None:
 
 
 def _run(names: list[str]) -> list[Result]:
-    """Measure the rows with these names, and print their table and targets."""
+    """Measure the rows with these names, and print their tables."""
     print_machine()
-    results = [_in_a_new_process(name) for name in names if name in WORKLOADS]
-    jobs = {name: job.measure(job.MODELS[name]) for name in names if name in job.MODELS}
-    results += [job.best(name, times) for name, times in jobs.items()]
-    print_results(results)
-    for name, times in jobs.items():
-        job.print_setups(name, times)
-    print_cpu_targets(results)
-    return results
+    jobs = [_in_a_new_process(_measure_job, name) for name in names if name in JOBS]
+    if jobs:
+        print_jobs(jobs)
+    calls = [_in_a_new_process(_measure_call, name) for name in names if name in WORKLOADS]
+    if calls:
+        print_results(calls)
+    return [one.epochs for one in jobs] + calls
 
 
-def _in_a_new_process(name: str) -> Result:
-    """Measure a workload where no earlier one has left `malloc` memory to hand out again."""
+def _in_a_new_process(measure: Callable[[str], Any], name: str) -> Any:
+    """Measure a row where no earlier one has left `malloc` memory to hand out again."""
     with ProcessPoolExecutor(1) as process:
-        return process.submit(measure_by_name, name).result()
+        return process.submit(measure, name).result()
+
+
+def _measure_job(name: str) -> job.JobResult:
+    return job.measure(JOBS[name])
+
+
+def _measure_call(name: str) -> Result:
+    return workload.measure(WORKLOADS[name])
 
 
 if __name__ == "__main__":

@@ -29,7 +29,7 @@ def fields(batch: Any) -> list[Any]:
 
 
 def map_fields(function: Callable[[Any], Any], batch: Any) -> Any:
-    """Return a batch like this one, with what `function` makes of each array."""
+    """Return what `function` makes of each array of a flat dict, or else of the whole batch."""
     if isinstance(batch, dict):
         return {key: function(array) for key, array in batch.items()}
     return function(batch)

@@ -6,7 +6,7 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
-from benchmarks.tables import times_as_fast
+from benchmarks.report import times_as_fast
 from benchmarks.workload import HAND, Result
 
 _TICKS = [0.5, 1, 2, 5, 10, 20, 50]

@@ -1,6 +1,7 @@
-"""From samples to a batch that is usable on a GPU. With the device "cpu", nothing is pinned."""
+"""Whole jobs on a GPU, and the way of one batch to it. With the device "cpu", nothing is pinned."""
 
-import time
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,42 +14,75 @@ import anybatch as ab
 from anybatch_adapters.torch import TorchAdapter
 from benchmarks import samples
 from benchmarks.batches import assert_equal, fields, map_fields
-from benchmarks.ring import PREFETCHED, Call, Ring, in_turn, make_ring, through_workers
-from benchmarks.tables import print_machine, print_results
-from benchmarks.targets import GPU_TARGETS, TRAINING_THREAD, print_targets, verdict
-from benchmarks.timing import Timing, duration, summary
-from benchmarks.workload import OURS, Peer, Workload, batcher, measure
+from benchmarks.jobs import clicks, graphs, resnet
+from benchmarks.jobs.job import EPOCHS, READY, STOCK, Batches, Job, race_epochs, seconds_of, train
+from benchmarks.report import print_machine, print_results, print_table
+from benchmarks.ring import Call, Ring, in_turn, through_workers
+from benchmarks.workload import OURS, Peer, Result, Workload, batcher, measure
 
-WORKERS = 8
-STEPS = 100
+WORKERS = (0, 8)
+RESIDENT = "anybatch, with the table on the device"
 
 
 def main() -> None:
-    if not torch.cuda.is_available():
-        print("torch finds no CUDA GPU, so there is nothing to measure.")
-        return
     print_machine()
-    print(f"{torch.cuda.get_device_name()}; {WORKERS} workers\n")
-    report(workloads("cuda"))
+    if torch.cuda.is_available():
+        print(torch.cuda.get_device_name(), "\n")
+        jobs = [resnet.job(), *(replace(job, steps=50) for job in (clicks.JOB, graphs.JOB))]
+        print_jobs([measure_job(job, "cuda") for job in jobs])
+        print_results([measure(one) for one in workloads("cuda", max(WORKERS))])
+        return
+    print("There is no CUDA GPU. This is a small check on the CPU, whose times mean nothing.\n")
+    print_jobs([measure_job(job, "cpu", workers=(0, 1), rounds=2) for job in small_jobs()])
+    print_results([measure(replace(one, count=2), rounds=2) for one in workloads("cpu", 1)])
 
 
-def report(chosen: list[Workload]) -> None:
-    """Print the table and the targets."""
-    results = [measure(workload) for workload in chosen]
-    print_results(results)
-    print_targets("Targets", GPU_TARGETS, results)
-    for workload, result in zip(chosen, results, strict=True):
-        if workload.workers:
-            # Steps last long enough for both loaders to stay ahead.
-            step = 2 * max(timing.median for timing in result.times.values())
-            times = on_the_training_thread(workload, step)
-            measured = ", ".join(f"{name} {timing}" for name, timing in times.items())
-            met = times[OURS].median < TRAINING_THREAD
-            print(f"Time per batch on the training thread, for {workload.name}:")
-            print(verdict(met, measured, f"under {duration(TRAINING_THREAD)}"))
+def small_jobs() -> list[Job]:
+    jobs = resnet.job(side=32), clicks.JOB, graphs.JOB
+    return [replace(job, batch_size=4, steps=2) for job in jobs]
 
 
-def workloads(device: str, workers: int = WORKERS) -> list[Workload]:
+def print_jobs(results: list[Result]) -> None:
+    rows = (
+        (result.name, name, timing, f"{timing.median / result.times[READY].median:.2f}x")
+        for result in results
+        for name, timing in result.times.items()
+    )
+    print_table(["Job", "Input", "Epoch", "Times as long as the step alone"], rows)
+
+
+def measure_job(
+    job: Job, device: str, workers: tuple[int, ...] = WORKERS, rounds: int = EPOCHS
+) -> Result:
+    sources = checked_sources(job, device, workers)
+    return Result(job.name, seconds_of(race_epochs(job, sources, rounds, device)))
+
+
+def checked_sources(job: Job, device: str, workers: tuple[int, ...]) -> dict[str, Batches]:
+    """Return each way to feed a job, warm, having found their losses equal."""
+    sides, target, sources = job.make_sides(), TorchAdapter(device), {}
+    for count in workers:
+        ours = job.loader(sides[OURS], count)
+        stock = job.loader(sides[STOCK], count, pin_memory=device != "cpu")
+        sources[f"{OURS} + prefetch, {count} workers"] = partial(ab.prefetch, ours, target)
+        sources[f"{STOCK} + to, {count} workers"] = partial(_moved, stock, device)
+    if job.resident:
+        sources[RESIDENT] = partial(iter, job.loader(job.resident(sides, device)))
+    sources[READY] = partial(iter, list(_moved(job.loader(sides[STOCK]), device)))
+
+    # A GPU adds in any order, and learning would let those small differences grow.
+    first, *others = (train(job, batches, device, rate=0).losses for batches in sources.values())
+    for losses in others:
+        torch.testing.assert_close(losses, first, rtol=1e-4, atol=0)
+    return sources
+
+
+def _moved(loader: Any, device: str) -> Iterator[Any]:
+    for batch in loader:
+        yield map_fields(lambda field: field.to(device, non_blocking=True), batch)
+
+
+def workloads(device: str, workers: int) -> list[Workload]:
     """Return the workloads. Each timed call lasts until the device has finished."""
     target = TorchAdapter(device, pin_memory=True)
     stock = Peer("default_collate + pin_memory + to", partial(_collate_pin_and_move, device))
@@ -81,23 +115,6 @@ def workloads(device: str, workers: int = WORKERS) -> list[Workload]:
             ours=batcher(pad=True),
         ),
     ]
-
-
-def on_the_training_thread(workload: Workload, step: float) -> dict[str, Timing]:
-    """Time how long each loader holds up a thread that asks for a batch every `step` seconds."""
-    assert workload.use is not None
-    ring, times = make_ring(workload.sample, workload.count), {}
-    for name, start in [Peer(OURS, workload.ours), *workload.peers]:
-        next_batch, seconds = start(ring), []
-        warm_up = 2 * PREFETCHED * workload.workers
-        for _ in range(warm_up + STEPS):
-            time.sleep(step)
-            before = time.perf_counter()
-            batch = next_batch()
-            seconds.append(time.perf_counter() - before)
-            workload.use(batch)  # waits for the device, which the thread need not do
-        times[name] = summary(seconds[warm_up:])
-    return times
 
 
 def _ragged_tensor(device: str, rng: Generator, index: int) -> Any:

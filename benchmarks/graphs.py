@@ -9,9 +9,15 @@ from numpy.random import Generator
 import anybatch as ab
 from benchmarks.batches import assert_equal
 from benchmarks.ring import Call, Ring, in_turn
-from benchmarks.workload import Peer, Workload
+from benchmarks.workload import Peer, Workload, on_each
 
-GRAPHS, NODES, EDGES = 128, 4096, 8192
+PYG_RULES = {
+    "x": ab.Concat(index="batch", offsets="ptr"),
+    "edge_index": ab.Concat(axis=1, shift="x"),
+    "*": ab.Concat(),
+}
+# What jraph pads to: nodes, edges, and graphs with a spare one.
+BATCH_SIZES, GROUP_SIZES = (4096, 8192, 129), (2048, 4608, 65)
 
 
 def _molecule(rng: Generator) -> tuple[Any, Any, Any, Any]:
@@ -27,7 +33,7 @@ def _molecule(rng: Generator) -> tuple[Any, Any, Any, Any]:
     )
 
 
-def _pyg_graph(rng: Generator, index: int) -> Any:
+def pyg_graph(rng: Generator, index: int) -> Any:
     from torch_geometric.data import Data
 
     x, attr, edges, y = map(torch.tensor, _molecule(rng))
@@ -36,12 +42,7 @@ def _pyg_graph(rng: Generator, index: int) -> Any:
 
 def _ours_for_pyg(ring: Ring) -> Call:
     """Both start from `Data` objects, so our time includes turning them into dicts."""
-    rules = {
-        "x": ab.Concat(index="batch", offsets="ptr"),
-        "edge_index": ab.Concat(axis=1, shift="x"),
-        "*": ab.Concat(),
-    }
-    collate = ab.Batcher(to="torch", rules=rules)
+    collate = ab.Batcher(to="torch", rules=PYG_RULES)
     return in_turn(lambda graphs: collate([graph.to_dict() for graph in graphs]), ring)
 
 
@@ -75,35 +76,58 @@ def _jraph_graph(rng: Generator, index: int) -> Any:
     return GraphsTuple(x, attr, edges[1], edges[0], y, np.array([len(x)]), np.array([len(attr)]))
 
 
-def _ours_for_jraph(ring: Ring) -> Call:
+def _jraph_batcher(nodes: int, edges: int, graphs: int) -> ab.Batcher:
     rules = {
-        "nodes": ab.Concat(size=NODES),
-        "edges": ab.Concat(size=EDGES),
-        "senders": ab.Concat(size=EDGES, shift="nodes"),
-        "receivers": ab.Concat(size=EDGES, shift="nodes"),
-        "*": ab.Concat(size=GRAPHS + 1),
+        "nodes": ab.Concat(size=nodes),
+        "edges": ab.Concat(size=edges),
+        "senders": ab.Concat(size=edges, shift="nodes"),
+        "receivers": ab.Concat(size=edges, shift="nodes"),
+        "*": ab.Concat(size=graphs),
     }
-    return in_turn(ab.Batcher(to="numpy", rules=rules), ring)
+    return ab.Batcher(to="numpy", rules=rules)
+
+
+def _ours_for_jraph(ring: Ring) -> Call:
+    return in_turn(_jraph_batcher(*BATCH_SIZES), ring)
 
 
 def _jraph(ring: Ring) -> Call:
     """Both go from NumPy to NumPy, which is jraph's fastest way."""
     from jraph import batch_np, pad_with_graphs
 
-    return in_turn(lambda graphs: pad_with_graphs(batch_np(graphs), NODES, EDGES, GRAPHS + 1), ring)
+    return in_turn(lambda graphs: pad_with_graphs(batch_np(graphs), *BATCH_SIZES), ring)
+
+
+def _groups(rng: Generator, index: int) -> list[list[Any]]:
+    return [[_jraph_graph(rng, n) for n in range(64)] for _ in range(4)]
+
+
+def _ours_for_groups(ring: Ring) -> Call:
+    return on_each(_jraph_batcher(*GROUP_SIZES).groups)(ring)
+
+
+def _jraph_for_groups(ring: Ring) -> Call:
+    from jraph import GraphsTuple, batch_np, pad_with_graphs
+
+    def collate(groups: list[list[Any]]) -> Any:
+        batches = [pad_with_graphs(batch_np(graphs), *GROUP_SIZES) for graphs in groups]
+        return GraphsTuple(*map(np.stack, zip(*batches, strict=True)))
+
+    return on_each(collate)(ring)
 
 
 def _check_jraph(ours: Any, theirs: Any) -> None:
     # jraph counts the filler in the first spare row, where we count nothing.
-    spare = np.flatnonzero(theirs.n_node)[-1]
-    theirs.n_node[spare] = theirs.n_edge[spare] = 0
+    for nodes, edges in zip(*np.atleast_2d(theirs.n_node, theirs.n_edge), strict=True):
+        spare = np.flatnonzero(nodes)[-1]
+        nodes[spare] = edges[spare] = 0
     assert_equal(ours, theirs)
 
 
 PYG = Workload(
     "graphs for PyG",
-    _pyg_graph,
-    GRAPHS,
+    pyg_graph,
+    128,
     [Peer("Batch.from_data_list", _pyg)],
     [_pyg_by_hand],
     ours=_ours_for_pyg,
@@ -111,8 +135,16 @@ PYG = Workload(
 JRAPH = Workload(
     "graphs for jraph",
     _jraph_graph,
-    GRAPHS,
+    128,
     [Peer("batch_np + pad_with_graphs", _jraph)],
     ours=_ours_for_jraph,
+    check=_check_jraph,
+)
+GROUPS = Workload(
+    "groups of graphs",
+    _groups,
+    1,
+    [Peer("batch_np + pad_with_graphs + stack", _jraph_for_groups)],
+    ours=_ours_for_groups,
     check=_check_jraph,
 )

@@ -9,23 +9,20 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 
 from benchmarks import scaling
+from benchmarks.report import print_results, print_table
 from benchmarks.ring import make_ring
-from benchmarks.tables import print_results, print_table
-from benchmarks.targets import print_cpu_targets
 from benchmarks.timing import duration
 from benchmarks.variations import NEARBY, OTHER_PEERS
-from benchmarks.workload import Workload, measure
+from benchmarks.workload import measure
 from benchmarks.workloads import BY_NAME, MAIN
-
-_HEADS = ["What", "Measured", "Target"]
 
 
 def nearby() -> None:
-    _print_measured(NEARBY)
+    print_results(list(map(measure, NEARBY)))
 
 
 def other_peers() -> None:
-    _print_measured(OTHER_PEERS)
+    print_results(list(map(measure, OTHER_PEERS)))
 
 
 def first_call() -> None:
@@ -44,13 +41,19 @@ def no_kernel() -> None:
 
 
 def memory_and_growth() -> None:
-    print_table(_HEADS, scaling.report())
+    print_table(["What", "Measured"], scaling.report())
+
+
+def table_sizes() -> None:
+    small, large = scaling.TABLE_ROWS
+    heads = ["A batch of a table", f"{small:,} rows", f"{large:,} rows", "Times as long"]
+    print_table(heads, scaling.table_report())
 
 
 def sampler_and_packer() -> None:
     from benchmarks import padding
 
-    print_table(_HEADS, padding.report())
+    print_table(["What", "Measured"], padding.report())
 
 
 PARTS = {
@@ -59,14 +62,9 @@ PARTS = {
     "first-call": first_call,
     "no-kernel": no_kernel,
     "scaling": memory_and_growth,
+    "table-sizes": table_sizes,
     "padding": sampler_and_packer,
 }
-
-
-def _print_measured(workloads: list[Workload]) -> None:
-    results = [measure(workload) for workload in workloads]
-    print_results(results)
-    print_cpu_targets(results)
 
 
 def _first_call_seconds(name: str) -> float:

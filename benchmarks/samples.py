@@ -1,5 +1,6 @@
 """The samples of the workloads. Each function makes one, in memory of its own."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -67,6 +68,21 @@ def token_lists(rng: Generator, index: int) -> dict[str, Any]:
 def volume(rng: Generator, index: int, order: Any = "C") -> dict[str, Any]:
     voxels = rng.integers(-1000, 3000, (1, *rng.integers(96, 129, 3)), np.int16)
     return {"image": voxels.astype("float32" if index % 2 else "int16", order)}
+
+
+def id_lists(rng: Generator, count: int, fewest: int, most: int, ids: int = 1000) -> Any:
+    """An Arrow column of `count` lists of ids. None is 0, which is left for padding."""
+    return lists_of(rng, count, fewest, most, lambda total: rng.integers(1, ids, total))
+
+
+def lists_of(
+    rng: Generator, count: int, fewest: int, most: int, items: Callable[[int], Any]
+) -> Any:
+    """An Arrow column of `count` lists, given what makes so many items."""
+    import pyarrow as pa
+
+    offsets = np.concatenate([[0], rng.integers(fewest, most + 1, count).cumsum()])
+    return pa.ListArray.from_arrays(offsets.astype(np.int32), items(offsets[-1]))
 
 
 @cache

@@ -1,14 +1,16 @@
-"""Peak memory, and how time and memory grow with the samples, fields and bytes."""
+"""Peak memory, and how time and memory grow with the samples, fields, bytes and table."""
 
 import tracemalloc
 from collections.abc import Iterator
 from functools import partial
 
+import numpy as np
+
 import anybatch as ab
 from benchmarks import samples
-from benchmarks.batches import fields
-from benchmarks.ring import Sample, make_ring
-from benchmarks.timing import race
+from benchmarks.batches import assert_equal, fields
+from benchmarks.ring import Call, Sample, in_turn, make_ring
+from benchmarks.timing import ROUNDS, Timing, race
 from benchmarks.workload import batcher
 from benchmarks.workloads import NUMPY_IMAGES, RECORDS, TOKENS, VIEWS, VOLUMES
 
@@ -21,6 +23,7 @@ GROWTH: dict[str, tuple[tuple[Sample, int], tuple[Sample, int]]] = {
     "tokens: 10x the samples": ((samples.tokens, 128), (samples.tokens, 1280)),
     "images: 10x the bytes": ((samples.image, 32), (partial(samples.image, side=708), 32)),
 }
+TABLE_ROWS, TABLE_BATCH = (100_000, 10_000_000), 4096
 
 
 def peak(sample: Sample, count: int) -> tuple[int, int]:
@@ -35,15 +38,44 @@ def peak(sample: Sample, count: int) -> tuple[int, int]:
     return most, sum(array.nbytes for array in fields(made))
 
 
-def report() -> Iterator[tuple[str, str, str]]:
-    """Yield what was measured, the figure and its target."""
+def report() -> Iterator[tuple[str, str]]:
+    """Yield what was measured, and the figure."""
     for workload in NUMPY_IMAGES, VIEWS, RECORDS, TOKENS, VOLUMES:
         most, size = peak(workload.sample, workload.count)
-        target = "at most 10%" if most <= 1.1 * size else "at most 10%, missed"
-        yield f"{workload.name}: peak memory beyond the batch", f"{most / size - 1:.1%}", target
+        yield f"{workload.name}: peak memory beyond the batch", f"{most / size - 1:.1%}"
     start = batcher(pad=True)
     for name, (small, large) in GROWTH.items():
         calls = {"before": start(make_ring(*small)), "after": start(make_ring(*large))}
         before, after = race(calls).values()
         time, memory = after.median / before.median, peak(*large)[0] / peak(*small)[0]
-        yield name, f"{time:.1f}x time, {memory:.1f}x memory", "linear"
+        yield name, f"{time:.1f}x time, {memory:.1f}x memory"
+
+
+def table_report(
+    sizes: tuple[int, int] = TABLE_ROWS, rounds: int = ROUNDS
+) -> Iterator[tuple[str, Timing, Timing, str]]:
+    """Yield how long a batch takes from a small and a large table, for each order of its rows."""
+    calls = {size: _table_calls(size) for size in sizes}
+    for order in ("consecutive rows", "random rows"):
+        small, large = race({str(size): calls[size][order] for size in sizes}, rounds).values()
+        yield order, small, large, f"{large.median / small.median:.2f}x"
+
+
+def _table_calls(size: int) -> dict[str, Call]:
+    """Return calls that batch a dense and a ragged column. Their batches are all over the table."""
+    rng = np.random.default_rng(0)
+    x, ids = rng.random((size, 16), np.float32), samples.id_lists(rng, size, 0, 8)
+    table = ab.Table({"x": x, "ids": ids})
+    batcher = ab.Batcher(to="numpy", rules={"ids": ab.Concat()})
+
+    def collate(rows: list[int]) -> object:
+        return batcher(table[rows])
+
+    starts = rng.integers(size - TABLE_BATCH, size=(256, 1))
+    orders = {
+        "consecutive rows": (starts + np.arange(TABLE_BATCH)).tolist(),
+        "random rows": rng.integers(size, size=(256, TABLE_BATCH)).tolist(),
+    }
+    for rows, *_ in orders.values():
+        assert_equal(collate(rows), {"x": x[rows], "ids": ids.take(rows).flatten()})
+    return {order: in_turn(collate, batches) for order, batches in orders.items()}

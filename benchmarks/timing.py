@@ -4,7 +4,8 @@ import gc
 import math
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,13 +51,21 @@ def race(
         for name, call in calls.items()
     }
     times: dict[str, list[float]] = {name: [] for name in calls}
-    gc.collect()
-    gc.freeze()  # or a full collection of the libraries' objects lands on one contender
-    for _ in range(rounds):
-        for name, call in calls.items():
-            times[name].append(_turn(call, counts[name], ahead))
-    gc.unfreeze()
+    with frozen_heap():
+        for _ in range(rounds):
+            for name, call in calls.items():
+                times[name].append(_turn(call, counts[name], ahead))
     return {name: summary(seconds) for name, seconds in times.items()}
+
+
+@contextmanager
+def frozen_heap() -> Iterator[None]:
+    """Keep the garbage collector off existing objects: a full pass would land on one contender."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
 
 
 def _turn(call: Callable[[], Any], count: int, ahead: int) -> float:

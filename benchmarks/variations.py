@@ -10,7 +10,7 @@ from anybatch._workers.shared import ROUTES, SWITCH
 from benchmarks import by_hand, peers, samples
 from benchmarks.batches import wait_for_jax
 from benchmarks.ring import Call, Ring, through_workers
-from benchmarks.workload import Result, Workload, batcher, measure
+from benchmarks.workload import Workload, batcher
 from benchmarks.workloads import (
     BY_NAME,
     FLOAT_VIEWS,
@@ -96,7 +96,3 @@ OTHER_PEERS = [
 ]
 
 WORKLOADS = BY_NAME | {workload.name: workload for workload in NEARBY + OTHER_PEERS}
-
-
-def measure_by_name(name: str) -> Result:
-    return measure(WORKLOADS[name])

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import anybatch as ab
 from benchmarks.batches import assert_equal
-from benchmarks.ring import PREFETCHED, Call, Contender, Ring, Sample, in_turn, make_ring
+from benchmarks.ring import PREFETCHED, Call, Collate, Contender, Ring, Sample, in_turn, make_ring
 from benchmarks.timing import ROUNDS, Timing, race
 
 OURS, HAND = "anybatch", "by hand"
@@ -23,6 +23,11 @@ def batcher(to: Any = "torch", **options: Any) -> Contender:
     return lambda ring: in_turn(ab.Batcher(to=to, **options), ring)
 
 
+def on_each(collate: Collate) -> Contender:
+    """Return a contender for a workload whose every "sample" is all that one call takes."""
+    return lambda ring: in_turn(collate, [whole for wholes in ring for whole in wholes])
+
+
 @dataclass(frozen=True)
 class Workload:
     name: str
@@ -34,6 +39,7 @@ class Workload:
     use: Callable[[Any], Any] | None = None  # is timed with each call, and returns the batch
     check: Callable[[Any, Any], None] = assert_equal
     workers: int = 0  # of each contender's loader, if it has one
+    prelude: Callable[[Ring], None] | None = None  # what the process does just before the timing
 
     def call(self, contender: Contender, ring: Ring) -> Call:
         """Return what is timed of a contender."""
@@ -66,7 +72,10 @@ def checked_calls(workload: Workload, ring: Ring) -> dict[str, Call]:
 
 
 def measure(workload: Workload, rounds: int = ROUNDS) -> Result:
-    calls = checked_calls(workload, make_ring(workload.sample, workload.count))
+    ring = make_ring(workload.sample, workload.count)
+    calls = checked_calls(workload, ring)
+    if workload.prelude:
+        workload.prelude(ring)
     times = race(calls, rounds, ahead=PREFETCHED * workload.workers)
     loops = [times.pop(name) for name in calls if name.startswith(HAND)]
     if loops:

@@ -1,18 +1,37 @@
-"""The workloads of the main table. They use only public names, so they run on other commits."""
+"""The workloads of the main table. Each is one call, and uses only public names."""
 
 from dataclasses import replace
 from functools import partial
 
+from torch.utils.data import default_collate
+
 import anybatch as ab
-from benchmarks import by_hand, graphs, monai_adapter, peers, samples, transformers_adapter
+from benchmarks import (
+    by_hand,
+    columns,
+    graphs,
+    monai_adapter,
+    nested,
+    patches,
+    peers,
+    samples,
+    transformers_adapter,
+)
 from benchmarks.batches import read, wait_for_jax
-from benchmarks.ring import Call, Ring, Sample, make_ring, through_workers
+from benchmarks.ring import Call, Ring, Sample, through_workers
 from benchmarks.workload import Workload, batcher
 
 
 def _images(count: int) -> Workload:
     loops = [by_hand.stack_into_buffer, by_hand.copy_each_tensor, by_hand.copy_in_threads]
     return Workload(f"{count} images", samples.image_tensor, count, [peers.DEFAULT], loops)
+
+
+def _smaller_batches(ring: Ring) -> None:
+    """Leave `malloc` freed memory that holds a large batch, so that it maps no fresh pages."""
+    for chosen in ring:
+        held = [default_collate(chosen[:48]) for _ in range(2)]  # as a loop holds two at a time
+        del held
 
 
 def _then_read(workload: Workload) -> Workload:
@@ -71,6 +90,8 @@ WORKER_IMAGES = _through_a_worker("images", samples.image, 64)
 MAIN = [
     # 48 images take 28 MiB and 64 take 37: from 32 on, `malloc` maps fresh pages for each batch.
     *map(_images, (8, 16, 32, 48, 64, 256)),
+    _images(70),
+    replace(_images(70), name="70 images, after smaller batches", prelude=_smaller_batches),
     _then_read(_images(16)),
     _then_read(_images(64)),
     NUMPY_IMAGES,
@@ -85,22 +106,14 @@ MAIN = [
     TOKENS,
     TOKEN_LISTS,
     VOLUMES,
+    *columns.WORKLOADS,
+    *nested.WORKLOADS,
     graphs.PYG,
     graphs.JRAPH,
+    graphs.GROUPS,
     monai_adapter.PRESET,
+    patches.WORKLOAD,
     transformers_adapter.PADDED,
     transformers_adapter.FLATTENED,
 ]
-
-
 BY_NAME = {workload.name: workload for workload in MAIN}
-
-
-def our_call(name: str) -> Call:
-    """Return anybatch's timed call in the workload of that name, to profile it."""
-    workload = BY_NAME[name]
-    ring = make_ring(workload.sample, workload.count)
-    call = workload.call(workload.ours, ring)
-    for _ in ring:
-        call()
-    return call
