@@ -3,7 +3,9 @@
 import threading
 import uuid
 import warnings
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
+from typing import Any
 
 import torch
 
@@ -51,11 +53,19 @@ def meant_gpu(current: int, choice: Choice | None) -> int | None:
     return index if process == _THIS_PROCESS else None
 
 
-def must_block(source: torch.device, target: torch.device) -> bool:
-    """Tell whether a copy has to be done before its source is reused and its result is read."""
-    # CUDA reads pageable memory before it returns, and torch guards pinned memory until the copy
-    # is done. MPS reads the source later, and nothing waits for a copy to the host.
-    return (source.type, target.type) != ("cpu", "cuda")
+def made_current(device: torch.device) -> AbstractContextManager[Any]:
+    """Return a context in which a GPU is current, so that pinning starts up no other."""
+    return torch.cuda.device(device) if device.type == "cuda" else nullcontext()
+
+
+def must_block(tensor: torch.Tensor, target: torch.device, pinned_here: bool = False) -> bool:
+    """Tell whether a copy has to be done before its source is freed and its result is read."""
+    # MPS reads the source later, and nothing waits for a copy to the host.
+    if not (tensor.is_cpu and target.type == "cuda"):
+        return True
+    # CUDA reads pageable memory before it returns, and pinned memory later. torch keeps its own
+    # pinned memory until then, but not that of another library, and a tensor doesn't show which.
+    return not pinned_here and tensor.is_pinned()
 
 
 @cache

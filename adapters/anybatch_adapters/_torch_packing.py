@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from anybatch_adapters._torch_devices import can_pin, must_block
+from anybatch_adapters._torch_devices import can_pin, made_current, must_block
 
 _SMALL = 64 * 1024  # bytes. Packing copies an array once more on each side of the bus
 FEWEST = 4  # arrays. A block takes a transfer, and a launch to split it
@@ -26,10 +26,10 @@ def in_one_transfer(
     all of it, and overwrite each other when resized.
     """
     sizes = [array.nbytes for array in arrays]
-    block = torch.empty(sum(sizes), dtype=torch.uint8, device="cpu", pin_memory=can_pin())
+    with made_current(device):
+        block = torch.empty(sum(sizes), dtype=torch.uint8, device="cpu", pin_memory=can_pin())
     np.concatenate([array.ravel().view(np.uint8) for array in arrays], out=block.numpy())
-    # torch doesn't reuse a pinned block until the copy from it is done.
-    there = block.to(device, non_blocking=not must_block(block.device, device))
+    there = block.to(device, non_blocking=not must_block(block, device, pinned_here=True))
     pairs = zip(arrays, dtypes, strict=True)
     tensors = [torch.empty(array.shape, dtype=dtype, device=device) for array, dtype in pairs]
     as_bytes = [tensor.view(-1).view(torch.uint8) for tensor in tensors]

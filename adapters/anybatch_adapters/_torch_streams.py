@@ -5,6 +5,8 @@ reads, and the allocator is told of each stream that uses a tensor from another.
 host. They go through `torch.get_device_module`, so that they can be run on a CPU too.
 """
 
+import ctypes
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache, partial
@@ -12,22 +14,31 @@ from typing import Any
 
 import torch
 
+from anybatch_adapters._torch_devices import made_current
+from anybatch_adapters._torch_tensors import is_block
+
+_RELAXED = 2  # CU_STREAM_CAPTURE_MODE_RELAXED
+
 
 def on_the_copy_stream(
     move: Callable[[list[Any]], list[torch.Tensor]], arrays: list[Any], device: torch.device
 ) -> tuple[list[torch.Tensor], Callable[[], None]]:
     """Return `move(arrays)`, and a function that makes that safe on its caller's current stream."""
-    streams, stream = torch.get_device_module(device), _copy_stream(device)
-    if sources := _on_gpu(arrays, device):
-        # The source made them on this thread's stream, or a loader's thread did on the default one.
-        stream.wait_stream(torch.cuda.current_stream(device))
-        stream.wait_stream(torch.cuda.default_stream(device))
-        for tensor in sources:
-            tensor.record_stream(stream)
-    with streams.stream(stream):
-        moved = move(arrays)
-    done = streams.Event()
-    done.record(stream)
+    streams = torch.get_device_module(device)
+    # The device comes first: leaving a stream selects the previous device, and so starts it up.
+    with made_current(device):
+        _spare_graph_captures(device)
+        stream = _copy_stream(device)
+        if sources := _on_gpu(arrays, device):
+            # The source made them on this thread's stream, or on another thread on the default one.
+            stream.wait_stream(torch.cuda.current_stream(device))
+            stream.wait_stream(torch.cuda.default_stream(device))
+            for tensor in sources:
+                tensor.record_stream(stream)
+        with streams.stream(stream):
+            moved = move(arrays)
+        done = streams.Event()
+        done.record(stream)
     results = _on_gpu(moved, device)
 
     def take() -> None:
@@ -44,13 +55,29 @@ def current_stream_again() -> Callable[[], AbstractContextManager[Any]]:
     # Asking for them would start CUDA, and forked workers couldn't.
     if not torch.cuda.is_initialized():
         return nullcontext
-    return partial(_chosen, torch.cuda.current_stream())
+    stream = torch.cuda.current_stream()
+    is_a_new_threads = stream == torch.cuda.default_stream(0)  # to select it would start GPU 0
+    return nullcontext if is_a_new_threads else partial(_chosen, stream)
 
 
 @contextmanager
 def _chosen(stream: torch.cuda.Stream) -> Iterator[None]:
     with torch.cuda.device(stream.device), torch.cuda.stream(stream):
         yield
+
+
+def _spare_graph_captures(device: torch.device) -> None:
+    """Let this thread allocate while another captures a CUDA graph, which that would else break.
+
+    torch has this call only in C++, as `CUDAStreamCaptureModeGuard`.
+    """
+    if device.type == "cuda" and not torch.version.hip:
+        _driver().cuThreadExchangeStreamCaptureMode(ctypes.byref(ctypes.c_int(_RELAXED)))
+
+
+@cache
+def _driver() -> ctypes.CDLL:
+    return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
 
 
 @cache
@@ -60,5 +87,5 @@ def _copy_stream(device: torch.device) -> Any:
 
 
 def _on_gpu(arrays: list[Any], device: torch.device) -> list[torch.Tensor]:
-    tensors = (array for array in arrays if isinstance(array, torch.Tensor))
+    tensors = (array for array in arrays if isinstance(array, torch.Tensor) and is_block(array))
     return [tensor for tensor in tensors if tensor.is_cuda and tensor.device == device]

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from torch.autograd import forward_ad
 
 from anybatch import BatchError
+from anybatch_adapters._torch_private import ignoring_subclasses, in_forward_mode
 
 _SHARED = "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 float32 float64"
 NATIVE = {
@@ -36,7 +37,7 @@ def dense(tensor: torch.Tensor) -> torch.Tensor:
     if type(tensor) is not torch.Tensor:
         if torch.nn.parameter.is_lazy(tensor):
             raise BatchError("it is an uninitialized parameter, which has no values")
-        with torch._C.DisableTorchFunctionSubclass():
+        with ignoring_subclasses():
             tensor = tensor if tensor.is_nested else torch.Tensor.as_subclass(tensor, torch.Tensor)
     if tensor.is_nested:
         raise BatchError("it is a nested tensor. Call .unbind() on it")
@@ -49,8 +50,13 @@ def dense(tensor: torch.Tensor) -> torch.Tensor:
     return tensor
 
 
+def is_block(tensor: torch.Tensor) -> bool:
+    """Tell whether a tensor is a strided block of values: not sparse, nested or quantized."""
+    return tensor.layout is torch.strided and not (tensor.is_nested or tensor.is_quantized)
+
+
 def in_graph(tensor: torch.Tensor) -> bool:
-    dual = forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
+    dual = in_forward_mode() and forward_ad.unpack_dual(tensor).tangent is not None
     return dual or tensor.requires_grad
 
 
@@ -65,10 +71,3 @@ def all_have_memory(tensors: list[torch.Tensor]) -> bool:
     # A tensor without memory gives its offset as its address.
     lowest = min(map(torch.Tensor.data_ptr, tensors))
     return lowest > _BEYOND_ANY_OFFSET or all(map(has_memory, tensors))
-
-
-def _any_requires_grad_in_python(*tensors: torch.Tensor) -> bool:
-    return any(tensor.requires_grad for tensor in tensors)
-
-
-any_requires_grad = getattr(torch._C, "any_requires_grad", _any_requires_grad_in_python)

@@ -2,9 +2,9 @@
 
 import io
 import multiprocessing
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import mlx.core as mx
@@ -63,10 +63,13 @@ class MlxAdapter(Adapter):
             mx.eval(array)
         return array
 
+    def reduce(self, array: Any, carry: Callable[[NDArray[Any]], Any]) -> tuple[Any, ...]:
+        return self.emit, (carry(self.to_host(array)),)  # MLX's own pickle rounds float64
+
 
 def _refuse_what_would_hang(array: mx.array) -> None:
     """Fail on a lazy array in a forked worker, which lacks the threads that would compute it."""
-    if _in_forked_worker() and _is_lazy(array):
+    if _was_forked() and _is_lazy(array):
         # After a BatchError, an array that is kept per sample would still be pickled.
         raise RuntimeError(
             "an MLX array is lazy, and a forked worker can't compute it. Call mx.eval on it before "
@@ -74,9 +77,9 @@ def _refuse_what_would_hang(array: mx.array) -> None:
         )
 
 
-def _in_forked_worker() -> bool:
-    is_worker = multiprocessing.current_process().daemon
-    return is_worker and multiprocessing.get_start_method(allow_none=True) == "fork"
+def _was_forked() -> bool:
+    is_child = multiprocessing.parent_process() is not None
+    return is_child and multiprocessing.get_start_method(allow_none=True) == "fork"
 
 
 def _is_lazy(array: mx.array) -> bool:
@@ -84,12 +87,3 @@ def _is_lazy(array: mx.array) -> bool:
     graph = io.StringIO()
     mx.export_to_dot(graph, array)
     return "->" in graph.getvalue()
-
-
-def _send(array: mx.array) -> tuple[Any, ...]:
-    """Pickle an array that a worker keeps per sample. MLX's own pickle rounds float64."""
-    adapter = MlxAdapter()
-    return adapter.emit, (adapter.to_host(array),)
-
-
-ForkingPickler.register(mx.array, _send)

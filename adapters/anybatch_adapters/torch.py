@@ -4,12 +4,11 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import Any
+from typing import Any, NoReturn, cast
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.autograd import forward_ad
 
 from anybatch import Adapter, BatchError
 from anybatch_adapters._torch_devices import (
@@ -17,21 +16,28 @@ from anybatch_adapters._torch_devices import (
     current_choice,
     destination,
     is_cuda,
+    made_current,
     must_block,
 )
 from anybatch_adapters._torch_packing import FEWEST, fits_a_block, in_one_transfer
-from anybatch_adapters._torch_pinning import expect_the_pinning_walk
+from anybatch_adapters._torch_private import (
+    any_requires_grad,
+    in_forward_mode,
+    is_under_a_transform,
+    is_zeros_without_memory,
+    loader_pins,
+)
 from anybatch_adapters._torch_streams import current_stream_again, on_the_copy_stream
 from anybatch_adapters._torch_tensors import (
     EXTENDED,
     NATIVE,
     NATIVE_IN_TORCH,
     all_have_memory,
-    any_requires_grad,
     dense,
     has_memory,
     in_graph,
     in_torch,
+    is_block,
     wrap,
 )
 from anybatch_adapters._torch_workers import recipe, stand_in
@@ -51,10 +57,10 @@ class TorchAdapter(Adapter):
 
     Args:
         device: Where the tensors go. By default they stay on the host, or on the device of the
-            samples. A copy to CUDA doesn't block. `"cuda"` is the current GPU; on a thread that
-            has chosen none, it is the one that was current when the adapter was made.
-        pin_memory: Fill pinned memory. As in a `DataLoader`, this does nothing without an
-            accelerator, or with MPS.
+            samples. `"cuda"` is the current GPU; on a thread that has chosen none, it is the one
+            that was current when the adapter was made.
+        pin_memory: Fill pinned memory, so that a copy to CUDA doesn't block. As in a `DataLoader`,
+            this does nothing without an accelerator, or with MPS.
     """
 
     device: torch.device | str | int | None = None
@@ -84,17 +90,17 @@ class TorchAdapter(Adapter):
         if not tensor.is_cpu or in_graph(tensor):
             return False
         # What torch.func passes around has no memory, and only torch's operations can see it.
-        return has_memory(tensor) or not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+        return has_memory(tensor) or not is_under_a_transform(tensor)
 
     def exports(self, arrays: list[Any]) -> bool:
         # DLPack shows neither a gradient, nor a tangent, nor a lazy negation.
-        if not _EXPORTS or type(arrays[0]) is not torch.Tensor or forward_ad._current_level >= 0:
+        if not _EXPORTS or type(arrays[0]) is not torch.Tensor or in_forward_mode():
             return False
         return not any_requires_grad(*arrays) and not any(map(torch.Tensor.is_neg, arrays))
 
     def stack_on_host(self, arrays: list[Any]) -> NDArray[Any] | None:
         first = arrays[0]
-        if type(first) is not torch.Tensor or not first.is_cpu or forward_ad._current_level >= 0:
+        if type(first) is not torch.Tensor or not first.is_cpu or in_forward_mode():
             return None
         try:
             if first.nbytes > _SMALL or first.shape != arrays[-1].shape:
@@ -116,7 +122,7 @@ class TorchAdapter(Adapter):
         if in_graph(tensor):
             raise BatchError("it requires grad, and the graph would be lost. Call .detach() on it")
         if not has_memory(tensor):
-            if not tensor._is_zerotensor():  # as autograd returns for some gradients
+            if not is_zeros_without_memory(tensor):  # as autograd returns for some gradients
                 raise BatchError("it has no memory: its storage was freed, or it is being traced")
             tensor = torch.zeros(tensor.shape, dtype=tensor.dtype)
         if tensor.dtype in NATIVE_IN_TORCH:
@@ -139,7 +145,8 @@ class TorchAdapter(Adapter):
             return None
         if is_cuda(self.device) and fits_a_block(math.prod(shape) * dtype.itemsize):
             return None  # it is pinned with the other small arrays
-        tensor = torch.empty(shape, dtype=in_torch(dtype), device="cpu", pin_memory=True)
+        with made_current(self._destination()):
+            tensor = torch.empty(shape, dtype=in_torch(dtype), device="cpu", pin_memory=True)
         array = self.to_host(tensor).view(_Pinned)
         array.tensor = tensor
         return array
@@ -147,36 +154,43 @@ class TorchAdapter(Adapter):
     def emit(self, array: NDArray[Any]) -> torch.Tensor:
         if self.device is None and not self.pin_memory:
             return wrap(array)
-        # torch guards a pinned block during a copy only if the copy is from its own tensor.
-        tensor = getattr(array, "tensor", None)
-        return self.place(wrap(array) if tensor is None else tensor)
+        pins, on_its_thread = loader_pins()
+        try:
+            self._check_loader(pins)
+            # torch guards a pinned block during a copy only if the copy is from its own tensor.
+            pinned = getattr(array, "tensor", None)
+            return self._to_device(wrap(array) if pinned is None else pinned, pinned is not None)
+        except Exception as error:
+            if on_its_thread:
+                return cast(torch.Tensor, _Failure(error))
+            raise
 
     def emit_all(self, arrays: list[NDArray[Any]]) -> list[torch.Tensor]:
-        if self.device is not None and is_cuda(self.device):
+        if self.device is None and not self.pin_memory and type(self) is TorchAdapter:
+            try:
+                return list(map(torch.from_numpy, arrays))
+            except TypeError:  # one has a dtype of ml_dtypes
+                pass
+        elif is_cuda(self.device):
+            self._check_loader(loader_pins()[0])
             return self._move_to_gpu(arrays)
         return list(map(self.emit, arrays))
 
     def emit_beside(self, array: NDArray[Any], resident: Any) -> torch.Tensor:
         tensor = wrap(array)
-        return tensor.to(
-            resident.device, non_blocking=not must_block(tensor.device, resident.device)
-        )
+        return tensor.to(resident.device, non_blocking=not must_block(tensor, resident.device))
 
     def move_ahead(self, arrays: list[Any]) -> tuple[list[Any], Callable[[], None]]:
         if not is_cuda(self.device):
-            return super().move_ahead(arrays)
-        plain = [array if isinstance(array, np.ndarray) else dense(array) for array in arrays]
-        return on_the_copy_stream(self._move_to_gpu, plain, self._destination())
+            return list(map(self._move, arrays)), lambda: None
+        # A sparse or nested tensor can't be handed from one stream to another, so it goes first.
+        arrays = [a if isinstance(a, np.ndarray) or is_block(a) else self._move(a) for a in arrays]
+        return on_the_copy_stream(self._move_to_gpu, arrays, self._destination())
 
     def place(self, array: Any) -> torch.Tensor:
-        tensor: torch.Tensor = dense(array).contiguous()
-        if self.pin_memory and tensor.is_cpu and can_pin():
-            tensor = tensor.pin_memory()
-        if self.device is None:
-            return tensor
-        device = self._destination()
-        expect_the_pinning_walk(device)
-        return tensor.to(device, non_blocking=not must_block(tensor.device, device))
+        if self.device is not None:
+            self._check_loader(loader_pins()[0])
+        return self._to_device(dense(array).contiguous())
 
     def with_settings(self, function: Callable[[], Any]) -> Callable[[], Any]:
         grad, inference = torch.is_grad_enabled(), torch.is_inference_mode_enabled()
@@ -196,8 +210,29 @@ class TorchAdapter(Adapter):
         return recipe(self, array, carry)
 
     def _destination(self) -> torch.device:
-        assert self.device is not None
-        return destination(torch.device(self.device), self._choice)
+        return destination(
+            torch.device("cpu" if self.device is None else self.device), self._choice
+        )
+
+    def _check_loader(self, loader_pins: bool) -> None:
+        if loader_pins and self.device not in (None, torch.device("cpu")):
+            raise BatchError(
+                f"a loader with pin_memory=True can't pin a batch that is on {self.device}\n"
+                "Move pin_memory=True from the loader to the adapter: "
+                f'TorchAdapter("{self.device}", pin_memory=True).'
+            )
+
+    def _to_device(self, tensor: torch.Tensor, pinned_here: bool = False) -> torch.Tensor:
+        """Return a tensor pinned and moved as the options say, in its own memory format."""
+        if not is_block(tensor):
+            return tensor if self.device is None else tensor.to(self._destination())
+        if self.pin_memory and can_pin() and tensor.is_cpu and not tensor.is_pinned():
+            with made_current(self._destination()):
+                tensor, pinned_here = tensor.pin_memory(), True
+        if self.device is None:
+            return tensor
+        device = self._destination()
+        return tensor.to(device, non_blocking=not must_block(tensor, device, pinned_here))
 
     def _move_to_gpu(self, arrays: list[Any]) -> list[torch.Tensor]:
         """Move NumPy's arrays and plain tensors, the small ones in one transfer."""
@@ -209,20 +244,43 @@ class TorchAdapter(Adapter):
         return [packed[i] if i in packed else self._move(array) for i, array in enumerate(arrays)]
 
     def _move(self, array: Any) -> torch.Tensor:
-        return self.emit(array) if isinstance(array, np.ndarray) else self.place(array)
+        if isinstance(array, np.ndarray):
+            return self.emit(array)
+        moved, cls = self._to_device(array), type(array)
+        if moved is not array and cls is not torch.Tensor and is_block(array):
+            # A subclass, such as MONAI's, has its data in attributes, which `to` may drop.
+            moved = moved if type(moved) is cls else moved.as_subclass(cls)
+            vars(moved).update(vars(array) | vars(moved))
+        return moved
 
     def _can_pack(self, array: Any) -> bool:
-        if not fits_a_block(array.nbytes):
-            return False
         if isinstance(array, np.ndarray):
-            return True
-        return array.dtype in NATIVE_IN_TORCH and self.on_host(array) and has_memory(array)
+            return fits_a_block(array.nbytes)
+        if type(array) is not torch.Tensor or not (
+            is_block(array) and array.is_cpu and array.is_contiguous()
+        ):
+            return False
+        is_values = array.dtype in NATIVE_IN_TORCH and self.on_host(array) and has_memory(array)
+        return is_values and fits_a_block(array.nbytes)
 
     def _packed(self, arrays: list[Any]) -> list[torch.Tensor]:
         values = [a if isinstance(a, np.ndarray) else a.numpy(force=True) for a in arrays]
-        device = self._destination()
-        expect_the_pinning_walk(device)
-        return in_one_transfer(values, [in_torch(array.dtype) for array in values], device)
+        dtypes = [in_torch(array.dtype) for array in values]
+        return in_one_transfer(values, dtypes, self._destination())
+
+
+class _Failure:
+    """Takes a tensor's place on a loader's pinning thread, which an error would kill.
+
+    The loader goes on to ask it for `pin_memory`, and passes an error from that to the loop. Where
+    the loader doesn't look, as in a dataclass, any of its attributes raises the error.
+    """
+
+    def __init__(self, error: Exception) -> None:
+        self._error = error
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise self._error
 
 
 class _Pinned(np.ndarray[Any, Any]):

@@ -1,6 +1,7 @@
 """Batches on a GPU. Each test also runs with the CPU in its place, which tries the test itself."""
 
 import importlib.util
+import threading
 from contextlib import contextmanager, nullcontext
 
 import numpy as np
@@ -100,14 +101,14 @@ def batches_by(route, device, workers):
 @pytest.mark.parametrize("workers", [0, 1])
 @pytest.mark.parametrize(
     "route",
-    ["direct", "pinned", "loader pins", "prefetch", "prefetch, pinned", "prefetch, loader pins"],
+    ["direct", "pinned", "prefetch", "prefetch, pinned", "prefetch, loader pins"],
 )
 def test_batches_are_unchanged_while_the_device_lags(device, route, workers, use):
     assert_steps(use(batches_by(route, device, workers), device), device)
 
 
 @pytest.mark.parametrize("stream", ["default", "another"])
-@pytest.mark.parametrize("route", ["prefetch", "prefetch twice", "prefetch twice, loader pins"])
+@pytest.mark.parametrize("route", ["prefetch", "prefetch twice", "prefetch, loader pins"])
 def test_a_prefetched_batch_is_safe_on_the_stream_that_takes_it(device, route, stream):
     batches = batches_by(route, device, workers=int("loader pins" in route))
     lag(device, 500_000_000)
@@ -115,10 +116,24 @@ def test_a_prefetched_batch_is_safe_on_the_stream_that_takes_it(device, route, s
         assert_steps(read_late(batches, device), device)
 
 
-def test_a_pinning_thread_hands_over_finished_copies(device):
-    lag(device, 500_000_000)
-    with on_stream(device, "another"):
-        assert_steps(list(batches_by("loader pins", device, workers=1)), device)
+@gpu
+def test_prefetch_runs_beside_the_capture_of_a_graph():
+    capturing, moved = threading.Event(), threading.Event()
+
+    def source():
+        yield np.ones(1, "f4")
+        capturing.wait(60)
+        yield np.full(1 << 26, 2, "f4")  # too large for any block that torch has cached
+        moved.set()
+
+    batches = ab.prefetch(source(), TorchAdapter("cuda", pin_memory=True))
+    first, graph = next(batches), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        doubled = first * 2
+        capturing.set()
+        assert moved.wait(60)
+    graph.replay()
+    assert doubled[0].item() == 2 and next(batches)[-1].item() == 2
 
 
 @pytest.mark.parametrize("stream", ["default", "another"])
@@ -126,7 +141,7 @@ def test_prefetch_waits_for_sources_that_the_device_has_yet_to_compute(device, s
     def source():
         for step in range(STEPS):
             lag(device)
-            yield torch.full((512, 512), step, device=device).T  # which must be copied
+            yield torch.full((512, 512), step, device=device).T
 
     with on_stream(device, stream):
         batches = ab.prefetch(source(), TorchAdapter(device))

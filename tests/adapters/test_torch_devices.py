@@ -24,16 +24,19 @@ def on_a_thread(function, *args):
 
 @pytest.mark.parametrize(
     ("source", "target", "blocks"),
-    [
-        ("cpu", "cuda:1", False),
-        ("cpu", "mps", True),
-        ("cpu", "xpu", True),
-        ("cuda", "cpu", True),
-        ("mps", "cpu", True),
-    ],
+    [("cpu", "cuda:1", False), ("cpu", "mps", True), ("cpu", "xpu", True), ("meta", "cuda", True)],
 )
 def test_only_a_copy_from_the_host_to_cuda_does_not_block(source, target, blocks):
-    assert devices.must_block(torch.device(source), torch.device(target)) is blocks
+    assert devices.must_block(torch.ones(1, device=source), torch.device(target)) is blocks
+
+
+def test_a_copy_from_memory_that_another_pinned_blocks():
+    class Pinned(torch.Tensor):
+        def is_pinned(self):
+            return True
+
+    tensor, gpu = torch.ones(1).as_subclass(Pinned), torch.device("cuda")
+    assert devices.must_block(tensor, gpu) and not devices.must_block(tensor, gpu, pinned_here=True)
 
 
 def test_a_thread_that_chose_no_gpu_takes_the_one_of_the_adapters_maker():

@@ -1,6 +1,5 @@
 """The way to a GPU, as far as a CPU can show it: one transfer, and the loader's own pinning."""
 
-import inspect
 import io
 
 import ml_dtypes
@@ -9,7 +8,7 @@ import pytest
 
 import anybatch as ab
 from tests import strategies as random
-from tests.support import Example, Point, assert_same, convert, loader
+from tests.support import Example, assert_same, convert, loader
 
 torch = pytest.importorskip("torch")
 adapter = pytest.importorskip("anybatch_adapters.torch")
@@ -73,7 +72,7 @@ def test_tensors_from_one_transfer_are_as_independent_as_any(transfers):
     assert_same(torch.load(io.BytesIO(file.getvalue())), made)
 
 
-def test_prefetch_packs_arrays_and_tensors_of_any_layout(transfers):
+def test_prefetch_packs_only_what_keeps_its_layout_in_a_block(transfers):
     class Marked(torch.Tensor):
         pass
 
@@ -81,43 +80,64 @@ def test_prefetch_packs_arrays_and_tensors_of_any_layout(transfers):
     weight = torch.ones(2, requires_grad=True)
     given = {
         "views": (z.T, z.conj(), z.conj().imag, z.real[:, 0], torch.tensor(7).expand(2)),
-        "numpy": (np.arange(4)[::-2], np.array(True)),
+        "numpy": (np.arange(4)[::-2], np.array(True), np.ones(1)),
         "kept": [torch.ones(1).as_subclass(Marked), torch.eye(2).to_sparse()],
         "alone": (weight * 2, convert(np.ones(2, ml_dtypes.bfloat16), "torch")),
     }
     (made,) = ab.prefetch([given], TorchAdapter("cpu"))
-    assert transfers == [8]
+    assert transfers == [4]
     for key in ("views", "numpy", "alone"):
         assert_same(made[key], given[key])
-        assert all(type(t) is torch.Tensor and t.is_contiguous() for t in made[key])
+        assert all(type(t) is torch.Tensor for t in made[key])
+    assert made["views"][0].stride() == z.T.stride()
     assert type(made["kept"][0]) is Marked and made["kept"][1] is given["kept"][1]
     assert made["alone"][0].requires_grad
 
 
+@pytest.fixture
+def loaders_pin(monkeypatch):
+    """Let real loaders take their pinning route, thread and all, on a machine with no GPU."""
+    if torch.accelerator.is_available():
+        return
+    TorchAdapter(pin_memory=True).allocate((1,), np.dtype("f4"))  # anybatch learns the truth first
+    answers = {
+        "is_available": True,
+        "current_accelerator": torch.device("cuda"),
+        "current_device_index": 0,
+        "set_device_index": None,
+    }
+    if torch.__version__ < "2.7":
+        pytest.skip("this torch's loader asks CUDA itself")
+    for name, answer in answers.items():
+        monkeypatch.setattr(torch.accelerator, name, lambda *_, answer=answer: answer)
+
+
 @pytest.mark.parametrize("workers", [0, 1])
-def test_the_loaders_pinning_walk_passes_a_batch_that_is_on_its_device(workers):
-    samples = [{"a": Point(n, [np.ones(2)]), "b": Example(n, n), "name": "x"} for n in (1, 2)]
-    (made,) = loader(samples, ab.Batcher(to=TorchAdapter("meta")), workers)
-    pinned = pinning.pin_memory(made, None)
-    assert pinned["a"].x is made["a"].x and pinned["a"].y[0] is made["a"].y[0]
-    assert type(pinned["a"].x) is torch.Tensor and pinned["name"] == ["x", "x"]
+def test_a_loader_that_would_pin_a_batch_on_a_device_is_refused(loaders_pin, workers):
+    walk, batcher = pinning.pin_memory, ab.Batcher(to=TorchAdapter("meta"))
+    with pytest.raises(ab.BatchError, match=r'TorchAdapter\("meta", pin_memory=True\)'):
+        list(loader([{"x": 1}], batcher, workers, pin_memory=True))
+    (made,) = loader([{"x": 1}], batcher, workers)
+    assert made["x"].is_meta and pinning.pin_memory is walk
 
 
-def test_the_walk_still_pins_all_else():
-    class Pinnable(torch.Tensor):
-        def pin_memory(self, *device):
-            return "pinned"
-
-    there = ab.batch([1], to=TorchAdapter("meta"))
-    pinned = pinning.pin_memory([torch.ones(1).as_subclass(Pinnable), there], None)
-    assert pinned[0] == "pinned" and pinned[1] is there
+def test_an_error_on_the_pinning_thread_is_not_lost_where_the_loader_does_not_look(loaders_pin):
+    (made,) = loader([Example(1, 2)], ab.Batcher(to=TorchAdapter("meta")), pin_memory=True)
+    with pytest.raises(ab.BatchError, match="pin_memory=True"):
+        made.x.sum()
 
 
-def test_torch_still_needs_the_workaround_and_finds_it():
-    """Both of a loader's calls must look the walk up by its name, when they make it."""
-    ab.batch([1], to=TorchAdapter("meta"))
-    with pytest.raises(RuntimeError):
-        pinning.pin_memory.__wrapped__(torch.ones(1, device="meta"), None)
-    without_workers = torch.utils.data.dataloader._SingleProcessDataLoaderIter._next_data
-    assert "_utils.pin_memory.pin_memory(data" in inspect.getsource(without_workers)
-    assert "data = pin_memory(data" in inspect.getsource(pinning._pin_memory_loop)
+def test_a_copy_that_fails_behind_workers_is_that_error_in_the_loop():
+    batcher = ab.Batcher(to=TorchAdapter("xla"))
+    with pytest.raises(RuntimeError, match=r"(?i)xla"):
+        list(loader([1], batcher))
+
+
+def test_the_default_adapter_emits_every_dtype_and_heeds_a_subclass():
+    class Doubling(TorchAdapter):
+        def emit(self, array):
+            return 2 * super().emit(array)
+
+    arrays = [np.ones(1), np.ones(1, ml_dtypes.bfloat16)]
+    assert [t.dtype for t in TorchAdapter().emit_all(arrays)] == [torch.float64, torch.bfloat16]
+    assert Doubling().emit_all(arrays[:1])[0].item() == 2
