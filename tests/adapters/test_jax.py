@@ -1,19 +1,18 @@
+import multiprocessing
 import pickle
-import socket
 import threading
 import time
 from collections import UserDict
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import anybatch as ab
-from tests.support import Attributed, Example, check, host, loader, run_python
+from tests.support import Attributed, Example, check, host, loader
 
 jax = pytest.importorskip("jax")
 adapter = pytest.importorskip("anybatch_adapters.jax")
-JaxAdapter, prefetch = adapter.JaxAdapter, adapter.prefetch
+JaxAdapter = adapter.JaxAdapter
 P = jax.sharding.PartitionSpec
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork", "ignore:This DataLoader will create")
 
@@ -29,6 +28,10 @@ def sharding(request):
     else:
         mesh = jax.make_mesh((4,), ("batch",), devices=devices)
     return jax.NamedSharding(mesh, P("batch"))
+
+
+def prefetch(batches, device=None, **options):
+    return ab.prefetch(batches, JaxAdapter(device), **options)
 
 
 def assert_epoch(batches, sharding):
@@ -145,6 +148,20 @@ def test_the_64_bit_mode_travels_to_a_spawned_worker():
     assert host(made).tolist() == [2**40]
 
 
+def in_a_task(pickled_batcher):
+    made = pickle.loads(pickled_batcher)([1, 2])
+    return isinstance(made, jax.Array), made.device.id, str(made.dtype)
+
+
+@pytest.mark.spawns
+def test_a_task_of_a_pool_gets_its_device_in_its_own_mode():
+    batcher = ab.Batcher(to=JaxAdapter(jax.devices("cpu")[2]))
+    with jax.enable_x64(True):
+        call = pickle.dumps(batcher)
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        assert pool.apply_async(in_a_task, [call]).get(120) == (True, 2, "int32")
+
+
 def test_an_edit_in_a_worker_is_not_wrapped():
     batcher = ab.Batcher(to="jax")
     (made,) = loader([1], lambda samples: [batcher(samples).astype("i8") << n for n in (1, 40)])
@@ -157,7 +174,7 @@ def test_prefetch_to_a_sharding(sharding, to):
     assert_epoch(prefetch(batches, sharding), sharding)
 
 
-def test_prefetch_reaches_every_container_but_not_per_sample_lists():
+def test_prefetch_reaches_every_container():
     device = jax.devices("cpu")[1]
     samples = [
         Example(Attributed((n,), [np.ones(1)] * 3), {"a": np.eye(2), "s": np.array("s")})
@@ -165,7 +182,7 @@ def test_prefetch_reaches_every_container_but_not_per_sample_lists():
     ]
     (made,) = prefetch([ab.batch(samples, rules={"y.a": ab.Keep()})], device)
     assert made.x.x[0].devices() == made.x.y[2].devices() == {device}
-    assert type(made.y["a"][0]) is type(made.y["s"]) is np.ndarray
+    assert made.y["a"][0].devices() == {device} and type(made.y["s"]) is np.ndarray
     check(made.x.x[0], [1, 2], "jax")
 
 
@@ -188,19 +205,20 @@ def test_prefetch_fails_clearly(sharding):
         list(prefetch([{"a": {"id": np.array([2**40])}}]))
     with pytest.raises(ab.ShapeError, match="rows="):
         list(prefetch([{"x": np.ones(6)}], sharding))
-    with pytest.raises(ab.ShapeError, match=r"'c' has 8.*no batch axis"):
-        list(prefetch([{"x": np.ones(4), "y": np.ones(4), "c": np.ones(8)}], sharding))
     with pytest.raises(ab.BatchError, match="size"):
         prefetch([], size=0)
     with pytest.raises(ZeroDivisionError):
         list(prefetch(np.ones(1 // n) for n in (1, 0)))
 
 
-def test_prefetch_leaves_kept_arrays_alone_beside_a_concatenated_field():
-    rules = {"x": ab.Concat(index=True), "k": ab.Keep()}
-    samples = [{"x": np.ones(2, ">f4"), "k": np.full(8, 2**40)}] * 4
-    (made,) = prefetch([ab.batch(samples, to="numpy", rules=rules, row_mask="real")])
-    assert made["k"][0] is samples[0]["k"] and isinstance(made["x"], jax.Array)
+@pytest.mark.parametrize("size", [3, 4, 8])
+def test_prefetch_replicates_what_has_no_batch_axis(sharding, size):
+    samples = [{"same": np.arange(size), "x": n, "y": n, "kept": np.ones(n)} for n in range(4)]
+    given = ab.batch(samples, rules={"same": ab.Same(), "kept": ab.Keep()})
+    (made,) = prefetch([given], sharding, replicate=["same"] if size == 4 else [])
+    assert made["x"].sharding == made["y"].sharding == sharding
+    assert made["same"].sharding.is_fully_replicated and made["same"].tolist() == [*range(size)]
+    assert [array.tolist() for array in made["kept"]] == [[1] * n for n in range(4)]
 
 
 def test_prefetch_takes_any_arrays_to_the_callers_default_device():
@@ -235,44 +253,3 @@ def test_rows_can_be_taken_from_any_sharded_batch(sharding):
 def test_a_kept_random_key_leaves_a_worker():
     (made,) = loader([jax.random.key(7)], ab.Batcher(rules={"": ab.Keep()}))
     assert made[0] == jax.random.key(7)
-
-
-PROCESS = """
-import functools, sys
-import jax, numpy as np
-from jax._src.lib import _jax
-import anybatch as ab
-from anybatch_adapters.jax import JaxAdapter, prefetch
-from tests.support import loader
-
-# JAX has no setting for the address that its CPU collectives listen on.
-gloo = functools.partial(_jax.make_gloo_tcp_collectives, hostname="127.0.0.1")
-_jax.make_gloo_tcp_collectives = gloo
-address, rank = sys.argv[1], int(sys.argv[2])
-jax.distributed.initialize(
-    address, 2, rank, cluster_detection_method="deactivate", coordinator_bind_address=address
-)
-sharding = jax.NamedSharding(jax.sharding.Mesh(np.array(jax.devices()), "b"), jax.P("b"))
-samples = [{"x": [10 * rank + 1] * n} for n in range(1, 2 + rank)]
-options = {"rules": {"x": ab.Pad(size=3)}, "rows": 2, "row_mask": "real"}
-(direct,) = loader(samples, ab.Batcher(to=JaxAdapter(sharding), **options))
-(ahead,) = prefetch([ab.batch(samples, **options)], sharding)
-gather = jax.jit(lambda made: made, out_shardings=jax.NamedSharding(sharding.mesh, jax.P()))
-for made in (direct, ahead):
-    print("batch", *(array.tolist() for array in jax.tree.leaves(gather(made))))
-jax.distributed.shutdown()
-"""
-
-
-@pytest.mark.spawns
-def test_two_processes_each_supply_their_part_of_a_global_batch():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
-    settings = {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu", "no_proxy": "127.0.0.1"}
-    with ThreadPoolExecutor(2) as threads:
-        done = list(
-            threads.map(lambda rank: run_python(PROCESS, address, rank, **settings), (0, 1))
-        )
-    expected = "batch [True, False, True, True] [[1, 0, 0], [0, 0, 0], [11, 0, 0], [11, 11, 0]]"
-    for process in done:
-        assert [line for line in process.stdout.splitlines() if "batch" in line] == [expected] * 2

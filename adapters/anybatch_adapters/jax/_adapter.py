@@ -2,16 +2,17 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from functools import lru_cache
-from multiprocessing import current_process
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from anybatch import Adapter, BatchError
+from anybatch import Adapter, BatchError, ShapeError
+from anybatch._workers.process import in_worker
 from anybatch_adapters.jax._devices import describe, local_shards, sharding_for
+from anybatch_adapters.jax._processes import check_agreement, is_shared, summary
 
 _NARROWER = {
     np.dtype(wide): np.dtype(narrow)
@@ -38,16 +39,23 @@ class JaxAdapter(Adapter):
         # Devices can't be pickled, and a worker must not look them up: keep a description.
         self._where = describe(device)
         self._x64: bool | None = None  # the parent's mode, for a worker
-        self.shards = local_shards(device)
+        self.spans_processes = not getattr(device, "is_fully_addressable", True)
+        self.shards = local_shards(device) or ((1,) if self.spans_processes else ())
 
     def __repr__(self) -> str:
         return f"JaxAdapter({dict(self._where) if self._where else ''})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"where": self._where, "shards": self.shards, "x64": self._has_x64()}
+        return {
+            "where": self._where,
+            "shards": self.shards,
+            "spans_processes": self.spans_processes,
+            "x64": self._has_x64(),
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._where, self.shards, self._x64 = state["where"], state["shards"], state["x64"]
+        self.spans_processes = state.get("spans_processes", False)
 
     def owns(self, cls: type) -> bool:
         return issubclass(cls, jax.Array | jax.core.Tracer)
@@ -100,7 +108,26 @@ class JaxAdapter(Adapter):
         sharding = self._sharding_for(array)
         if sharding.is_fully_addressable:
             return jax.device_put(array, sharding)
+        if is_shared(sharding):
+            raise ShapeError(
+                f"an array of shape {array.shape} is not split over the processes, so they must "
+                "hold the same values, and a Batcher can't check that\n"
+                'Batch with to="numpy" and give the sharding to anybatch.prefetch, which can.'
+            )
         return jax.make_array_from_process_local_data(sharding, array)
+
+    def shard_ahead(
+        self, arrays: list[Any], split: list[bool]
+    ) -> tuple[list[Any], Callable[[], None]]:
+        replicated = sharding_for(self._where, 0)
+        pairs = zip(arrays, split, strict=True)
+        shardings = [self._sharding_for(array) if one else replicated for array, one in pairs]
+        if replicated.is_fully_addressable:
+            return jax.device_put(arrays, shardings), lambda: None
+        moved = list(map(_as_global, arrays, shardings))
+        # Comparing is a collective, which must come in the same order as those of the step.
+        kinds = [sharding_for(self._where, rank) for rank in range(len(self.shards) + 1)]
+        return moved, partial(check_agreement, summary(arrays, shardings, kinds), kinds)
 
     def unsharded(self) -> "JaxAdapter":
         if not self.shards:
@@ -119,14 +146,20 @@ class JaxAdapter(Adapter):
         return call
 
     def _sharding_for(self, array: Any) -> jax.sharding.Sharding:
-        # An array that was reshaped in a worker must not fail here, where an error hangs a loader.
+        """Return the sharding, cut short at the first axis that it doesn't divide."""
         divides = [size % parts == 0 for size, parts in zip(array.shape, self.shards, strict=False)]
         return sharding_for(self._where, divides.index(False) if False in divides else len(divides))
 
     def _has_x64(self) -> bool:
-        if self._x64 is not None and current_process().daemon:
+        if self._x64 is not None and in_worker():
             return self._x64
         return _x64_here()
+
+
+def _as_global(array: Any, sharding: jax.sharding.Sharding) -> jax.Array:
+    if not getattr(array, "is_fully_addressable", True):  # it is global already
+        return array
+    return jax.make_array_from_process_local_data(sharding, array)
 
 
 def _wide_enough_for(arrays: list[NDArray[Any]]) -> AbstractContextManager[Any]:
