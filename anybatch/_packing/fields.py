@@ -1,94 +1,136 @@
-"""Reading one field of one sample as a NumPy array."""
+"""Reading a field of one sample as a NumPy array, and joining such arrays.
 
-from collections.abc import Set
+A call to a `Batcher` for each would take longer than all the rest of `pack`. So the usual forms are
+taken as they are, and every other form, every mix of dtypes and their errors are left to one.
+"""
+
+import reprlib
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from anybatch._columns.columns import Nest, arrays_in
+from anybatch._batcher import Batcher
+from anybatch._columns.foreign import read_foreign
 from anybatch._columns.labels import BARE, Labels
-from anybatch._columns.limits import bytes_to_read
-from anybatch._columns.sources import Reading, Refusal
-from anybatch._errors import BatchError
-from anybatch._frameworks.lookup import to_host
+from anybatch._dtypes.names import canonical
+from anybatch._errors import (
+    BatchError,
+    DTypeError,
+    ShapeError,
+    StructureError,
+    error,
+    shorten,
+    spans,
+)
+from anybatch._frameworks.lookup import owner_of
 from anybatch._kernel import kernel
-from anybatch._memory.limit import machine_memory
-from anybatch._packing import errors
-from anybatch._packing.join import Array, Numbers, concatenate
-from anybatch._trees.kinds import ARRAY, LIST, NUMERIC, TUPLE, kind_of, leaf_kinds
-from anybatch._trees.paths import TooDeep
+from anybatch._options.rules import Concat
+from anybatch._trees.kinds import ARRAY, kind_of
+
+Array = NDArray[Any]
 
 _FEW_NUMBERS = 1 << 24  # more are measured before they are read
 
-_ONLY_BARE = frozenset({BARE})
+
+class Numbers(np.ndarray[Any, Any]):
+    """An array read from Python numbers, which take the dtype of the arrays beside them."""
 
 
-def read_field(value: Any, key: Any, sample: int) -> tuple[Array, Set[Labels]]:
-    """Return a field as an array with an axis, and its labels.
+def read_field(value: Any, key: Any, sample: int) -> tuple[Array, Labels]:
+    """Return a field as an array with an axis, and its unit and names.
 
     The array is a copy: the source may reuse its memory.
     """
-    # The two usual forms need no `Reading`, which would take longer than all the rest of `pack`.
     if type(value) is np.ndarray and value.ndim:
-        return np.array(value), _ONLY_BARE
-    if type(value) is list and kernel.count_numbers([value]) < _FEW_NUMBERS:
+        return np.array(value), BARE
+    if type(value) in (list, tuple) and kernel.count_numbers([value]) < _FEW_NUMBERS:
         (numbers,) = kernel.read_numbers([value])
         if numbers is not None:
-            return numbers.view(Numbers), _ONLY_BARE
+            return numbers.view(Numbers), BARE
+    array, labels = _read_other(value, key, sample)
+    if array is None or not array.ndim:
+        problem = f"is {shown(value)}, not an array with an axis or a list of numbers"
+        advice = "Remove it from the samples, or make it an array with one entry per element."
+        raise fault(StructureError, key, [sample], problem, advice)
+    return array, labels.joined_along(-array.ndim) if labels.entries else labels
 
-    if not _is_numeric(value):
-        raise errors.not_a_sequence(key, sample, value)
-    if (size := bytes_to_read(value)) > machine_memory():
-        raise errors.refused(key, sample, Refusal(BatchError, f"would take {size:,} bytes to read"))
+
+def join(parts: Sequence[Array], key: Any, samples: Sequence[int]) -> Array:
+    """Return the parts of the field `key` end to end. `samples` has each part's sample."""
+    dtype = parts[0].dtype
+    if dtype == canonical(dtype) and all(part.dtype == dtype for part in parts):
+        return np.concatenate(parts)
+    values = [part.tolist() if type(part) is Numbers else part for part in parts]
     try:
-        reading = Reading(value)
-    except Refusal as refusal:
-        raise errors.refused(key, sample, refusal) from refusal.__cause__
-    if reading.masked:
-        raise errors.masked(key, sample)
-    array = _as_one_array(reading, key, sample)
-    if not array.ndim:
-        raise errors.not_a_sequence(key, sample, value)
-    return array, reading.labels
+        return np.array(_concatenated(values))
+    except BatchError as refusal:
+        dtypes = shorten(" and ".join(sorted({str(part.dtype) for part in parts})))
+        advice = f"Its row, of {spans(samples)}, has {dtypes}. Cast it to one dtype in all samples."
+        at_fault = [samples[place] for place in refusal.samples]
+        raise error(
+            type(refusal), str(key), refusal.problem, samples=at_fault, advice=advice
+        ) from None
 
 
-def _is_numeric(value: Any) -> bool:
-    """Tell whether a value is an array, or a nest of lists and tuples of arrays and numbers."""
-    kind = kind_of(value)
-    if kind not in (LIST, TUPLE):
-        return kind is ARRAY
+def fault(
+    kind: type[BatchError], key: Any, samples: Sequence[int], problem: str, advice: str
+) -> BatchError:
+    """Return the error for a field. Samples are named by their place in the stream."""
+    return error(kind, str(key), f"of {spans(samples)} {problem}", samples=samples, advice=advice)
+
+
+def shown(value: Any) -> str:
+    return shorten(reprlib.repr(value))  # repr itself fails on a deep nest
+
+
+def _read_other(value: Any, key: Any, sample: int) -> tuple[Array | None, Labels]:
+    if owner := owner_of(value):
+        try:
+            return np.array(owner.to_host(value)), BARE
+        except BatchError as refusal:
+            raise fault(type(refusal), key, [sample], "can't be read", str(refusal)) from refusal
+    if kind_of(value) is ARRAY:
+        with suppress(ValueError, TypeError):  # the `Batcher` words the error
+            array, labels = read_foreign(value)
+            if type(array) is np.ndarray:
+                return array.copy(), labels
+    elif not isinstance(value, list | tuple):
+        return None, BARE
+    joined = _read_nest(value, key, sample)
+    if not isinstance(joined, np.ndarray):
+        return None, BARE
+    joined = np.array(joined)  # a plain array, also in a worker
+    while isinstance(value, list | tuple) and value:  # all its arrays agree with the first
+        value = value[0]
+    if isinstance(value, int | float | complex) and not isinstance(value, np.generic):
+        return joined.view(Numbers), BARE
+    has_labels = kind_of(value) is ARRAY and not owner_of(value)
+    return joined, read_foreign(value)[1] if has_labels else BARE
+
+
+def _read_nest(value: Any, key: Any, sample: int) -> Any:
     try:
-        return leaf_kinds(value, depth=0) <= NUMERIC
-    except TooDeep:
-        return False
+        return _concatenated([list(value) if type(value) is tuple else value])
+    except ShapeError as refusal:
+        advice = "Only the first axis is packed: pad the others first."
+        raise fault(ShapeError, key, [sample], "has items of different shapes", advice) from refusal
+    except DTypeError as refusal:
+        problem, advice = f"{refusal.problem}, in sample {sample}", "Make it one array."
+        raise error(DTypeError, str(key), problem, samples=[sample], advice=advice) from refusal
+    except BatchError as refusal:
+        advice = "Make it an array with no gaps, or remove it from the samples."
+        problem = refusal.problem or f"can't be read: {refusal}"
+        raise fault(type(refusal), key, [sample], problem, advice) from refusal
 
 
-def _as_one_array(reading: Reading, key: Any, sample: int) -> Array:
-    """Return a copy of all that was read."""
-    source = reading.source
-    parts = _parts(reading, key, sample)
-    if type(source) is not Nest:
-        return parts[0].copy()
-    if source.ragged:
-        raise errors.ragged(key, sample)
-    if source.empty:
-        return Numbers(source.shape, bool)  # joins with every number
-    if any(part.dtype == object for part in parts):
-        raise errors.no_numeric_dtype(key, sample)
-    flat = concatenate([part.reshape(-1) for part in parts], key, [sample] * len(parts))
-    array = flat.reshape(source.shape)
-    return array if reading.dtypes else array.view(Numbers)
+def _concatenated(values: list[Any]) -> Any:
+    return _concatenator()([{"field": value} for value in values])["field"]
 
 
-def _parts(reading: Reading, key: Any, sample: int) -> list[Array]:
-    """Return the arrays that were read, in order and on the host."""
-    if any(kind.kind == "i" and array.dtype.kind == "f" for kind, array in reading.numbers):
-        raise errors.no_numeric_dtype(key, sample)  # an int beyond 64 bits
-    from_numbers = {id(array) for _, array in reading.numbers}
-    try:
-        return [
-            array.view(Numbers) if id(array) in from_numbers else np.asarray(to_host(array))
-            for array in arrays_in(reading.source)
-        ]
-    except BatchError as error:
-        raise errors.unreadable(type(error), key, sample, error) from error
+@cache
+def _concatenator() -> Batcher:
+    return Batcher(to="numpy", rules={"field": Concat()}, threads=1)

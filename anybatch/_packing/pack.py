@@ -1,18 +1,17 @@
 """The call that packs samples."""
 
-from collections.abc import Generator, Iterable, Mapping
-from typing import Any, Literal, overload
+from collections.abc import Iterable, Mapping
+from typing import Any, cast
 
 from anybatch._options.arguments import one_of
 from anybatch._packing.options import PackOptions, TooLong
-from anybatch._packing.resumable import ResumableRows
+from anybatch._packing.resumable import ResumableRows, Rows
 from anybatch._packing.rows import packed_rows
-from anybatch._packing.segments import Fields, Segmenter
+from anybatch._packing.segments import Segmenter
 from anybatch._packing.window import Window
-from anybatch._resuming.source import iterator_of
+from anybatch._resuming.source import Source, check_iterable
 
 
-@overload
 def pack(
     samples: Iterable[Mapping[Any, Any]],
     size: int,
@@ -23,33 +22,9 @@ def pack(
     window: int = 1000,
     too_long: TooLong = "error",
     max_segments: int | None = None,
-    resumable: Literal[True],
-) -> ResumableRows: ...
-@overload
-def pack(
-    samples: Iterable[Mapping[Any, Any]],
-    size: int,
-    *,
-    value: Any = 0,
-    segments: str | None = "segment_ids",
-    positions: str | None = "position_ids",
-    window: int = 1000,
-    too_long: TooLong = "error",
-    max_segments: int | None = None,
-    resumable: bool = False,
-) -> Generator[Fields, None, None]: ...
-def pack(
-    samples: Iterable[Mapping[Any, Any]],
-    size: int,
-    *,
-    value: Any = 0,
-    segments: str | None = "segment_ids",
-    positions: str | None = "position_ids",
-    window: int = 1000,
-    too_long: TooLong = "error",
-    max_segments: int | None = None,
-    resumable: bool = False,
-) -> Generator[Fields, None, None]:
+    resumable: bool | None = None,
+    fingerprint: bool = True,
+) -> Rows:
     """Lay samples end to end in rows of length `size`, with little padding.
 
     Each row starts with the sample that has waited longest, and then takes the longest one that
@@ -67,11 +42,14 @@ def pack(
         window: The most samples to hold at a time, and so also the most in one row.
         too_long: For a sample longer than `size`: `"error"`, `"truncate"` (keep its start) or
             `"split"` (cut it every `size` elements; each piece counts as a sample).
-        max_segments: The most samples in one row. A row then starts with as many of those that
-            have waited longest as fit, short of its last.
+        max_segments: The most samples in one row. A row then starts with the oldest samples that
+            fit, up to `max_segments - 1`.
         resumable: Give the result `state_dict` and `load_state_dict`. The state is as of the last
             row taken, and includes that of `samples`. If they have none, resuming reads them again
-            from their start.
+            from their start. With `False` it has neither method. If this is left out, asking for
+            the state is an error.
+        fingerprint: On resuming, check that `samples` come back with the same contents, and not
+            only the same lengths. Turn it off where they change at random.
 
     Returns:
         A generator of dicts of fresh NumPy arrays, ready for a `Batcher`.
@@ -89,8 +67,11 @@ def pack(
         (array([7, 8, 9, 0]), array([1, 1, 2, 0]), array([0, 1, 0, 0]))
     """
     options = PackOptions(size, value, segments, positions, window, too_long, max_segments)
-    one_of("resumable", resumable, (False, True))
+    one_of("resumable", resumable, (None, False, True))
+    one_of("fingerprint", fingerprint, (False, True))
     if resumable:
-        return ResumableRows(samples, options)
-    stream = Segmenter(options).segments(iterator_of("samples", samples))
-    return packed_rows(stream, Window(options), options)
+        return ResumableRows(Source("samples", samples, fingerprint), options)
+    check_iterable("samples", samples)
+    rows = packed_rows(Segmenter(options).segments(iter(samples)), Window(options), options)
+    # StatefulDataLoader reads from the start and skips only if there is no `state_dict`.
+    return Rows(rows) if resumable is None else cast(Rows, rows)

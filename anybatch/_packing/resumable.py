@@ -1,35 +1,47 @@
-"""The iterator of `pack(resumable=True)`.
+"""The iterators of `pack` that can be asked for their state.
 
-Its state holds no sample. It has a bookmark in the source from before the oldest segment that
-waits, and the numbers of those that wait. Loading it reads them again.
+A state holds no sample. It has a bookmark in the source from before the oldest segment that waits,
+and the numbers of those that wait. Loading it reads them again, and checks what comes back.
 """
 
 import string
-from collections.abc import Generator, Iterable, Mapping
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from itertools import islice
-from typing import Any
+from time import perf_counter
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from anybatch._packing import errors
+from anybatch._errors import BatchError
+from anybatch._packing.fields import shown
 from anybatch._packing.options import PackOptions
 from anybatch._packing.rows import packed_rows
 from anybatch._packing.segments import Fields, Segmenter
-from anybatch._packing.starts import Start, Starts
 from anybatch._packing.window import Window
-from anybatch._resuming.source import Source
-from anybatch._resuming.state import after_failed_load, check_state, header, malformed
+from anybatch._resuming.fingerprint import checksum
+from anybatch._resuming.source import Bookmark, Source
+from anybatch._resuming.state import check_state, malformed, new_state
 
-_STATE_KEYS = ("options", "start", "next_segment", "checksum", "waiting")
+# A source's state may be costly, and an old start costs only a longer read on resuming. So starts
+# lie this many samples apart, or more if they would take over this share of the time.
+_SAMPLES_APART = 1000
+_SHARE_OF_TIME = 0.02
 
 
-class ResumableRows(Generator[Fields, None, None]):
-    """The rows of `pack`, with `state_dict` and `load_state_dict`."""
+class _Start(NamedTuple):
+    """A place in the source to read again from."""
 
-    def __init__(self, samples: Iterable[Any], options: PackOptions) -> None:
-        self._options = options
-        self._source = Source("samples", samples)
-        self._read_from(Start(self._source.bookmark(), segment=0, checksum=0))
+    bookmark: Bookmark
+    segment: int  # the number of the first segment after it
+    checksum: int  # the window's, there
+
+
+class Rows(Generator[Fields, None, None]):
+    """The rows of a `pack` that was not told whether to resume. It refuses to give a state."""
+
+    def __init__(self, rows: Generator[Fields, None, None]) -> None:
+        self._rows = rows
 
     def send(self, value: None) -> Fields:
         return self._rows.send(value)
@@ -38,15 +50,33 @@ class ResumableRows(Generator[Fields, None, None]):
         return self._rows.throw(*error)
 
     def state_dict(self) -> dict[str, Any]:
+        raise _not_told()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        raise _not_told()
+
+
+class ResumableRows(Rows):
+    """The rows of `pack(resumable=True)`."""
+
+    def __init__(self, source: Source, options: PackOptions) -> None:
+        self._options, self._source = options, source
+        source.open()
+        self._read_from(None)
+
+    def state_dict(self) -> dict[str, Any]:
         """Return the place after the last row taken. It fits JSON if the source's state does."""
-        window, start = self._window, self._starts.last_needed()
-        return header("pack") | {
-            "options": self._options.as_json(),
-            "start": start._asdict(),
-            "next_segment": window.next_number,
-            "checksum": window.checksum,
-            "waiting": _as_bitmap(window.waiting, start.segment, window.next_number),
-        }
+        window, start = self._window, _last_needed(self._starts, self._source, self._window)
+        return new_state(
+            "pack",
+            start.bookmark,
+            options=self._options.as_json(),
+            start=start._asdict(),
+            next_segment=window.next_number,
+            checksum=window.checksum,
+            fingerprint=self._fingerprint(start),
+            waiting=_as_bitmap(window.waiting, start.segment, window.next_number),
+        )
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from where `state` was saved.
@@ -54,44 +84,102 @@ class ResumableRows(Generator[Fields, None, None]):
         Raises:
             BatchError: The state has an unknown version, or is for other options or samples.
         """
-        check_state(state, "pack", _STATE_KEYS)
-        options = self._options.as_json()
-        if state["options"] != options:
-            raise errors.other_options(state["options"], options)
-        start = Start(*(state["start"][name] for name in Start._fields))
+        check_state(state, "pack")
+        _check_options(state["options"], self._options.as_json())
+        start = _Start(*(state["start"][name] for name in _Start._fields))
         waiting = _from_bitmap(state["waiting"], start.segment, state["next_segment"])
-        if not self._source.has_state():
-            # The way out where the source's own state loses samples. The checksum guards it.
-            start = start._replace(bookmark={"position": start.bookmark["position"], "states": {}})
         self._source.check(start.bookmark)
         try:
             self._source.go_to(start.bookmark)
+            self._source.open()
             self._read_from(start)
-            self._refill(state, waiting)
+            self._refill(state, start, waiting)
         except BaseException:
-            self._rows = after_failed_load("pack")
+            self._rows = (_lost_place() for _ in range(1))  # to end would look like an epoch
             raise
 
-    def _read_from(self, start: Start) -> None:
-        """Begin with an empty window at a start, where the source must be."""
-        self._window = Window(self._options, start.segment, start.checksum)
-        self._starts = Starts(start, self._window)
-        samples = self._starts.added_while_reading(self._source)
+    def _read_from(self, start: _Start | None) -> None:
+        """Begin with an empty window where the source is: at a start, or else at its beginning."""
+        window = self._window = Window(self._options, *(start[1:] if start else ()))
+        self._starts = deque([start] if start else [])
+        samples = _adding_starts(self._starts, self._source, window)
         segmenter = Segmenter(self._options)
-        self._segments = segmenter.segments(samples, start.bookmark["position"], start.segment)
-        self._rows = packed_rows(self._segments, self._window, self._options)
+        self._segments = segmenter.segments(samples, self._source.position, window.next_number)
+        self._rows = packed_rows(self._segments, window, self._options)
 
-    def _refill(self, state: Mapping[str, Any], waiting: set[int]) -> None:
+    def _refill(self, state: Mapping[str, Any], start: _Start, waiting: set[int]) -> None:
         """Read up to where a state was saved, and keep the segments that waited then."""
-        window = self._window
-        first, end = window.next_number, state["next_segment"]
-        for segment in islice(self._segments, end - first):
+        window, end = self._window, state["next_segment"]
+        for segment in islice(self._segments, end - start.segment):
             if segment.number in waiting:
                 window.add(segment)
             else:
                 window.count(segment)
         if window.next_number != end or window.checksum != state["checksum"]:
-            raise errors.other_samples()
+            raise self._source.differs("read again, they differ in their number or lengths")
+        compared = self._source.compares and "fingerprint" in state  # version 1 has none
+        if compared and self._fingerprint(start) != state["fingerprint"]:
+            raise self._source.differs("read again, they have other contents")
+
+    def _fingerprint(self, start: _Start) -> int:
+        """Return that of the last segments read, as far as they are read again from a start."""
+        mark = 0
+        for segment in self._window.latest:
+            if segment.number >= start.segment:
+                mark = checksum(segment.fields.values(), mark)
+        return mark
+
+
+def _adding_starts(starts: deque[_Start], source: Source, window: Window) -> Iterator[Any]:
+    """Yield the source's samples, which are for the window, and add a start now and then."""
+    _last_needed(starts, source, window)
+    due_position, due_time = source.position + _SAMPLES_APART, 0.0
+    for sample in source:
+        yield sample
+        if source.position == due_position:
+            due_position += _SAMPLES_APART
+            now = perf_counter()
+            if now >= due_time:
+                starts.append(_Start(source.bookmark(), window.next_number, window.checksum))
+                _last_needed(starts, source, window)
+                due_time = now + (perf_counter() - now) / _SHARE_OF_TIME
+
+
+def _last_needed(starts: deque[_Start], source: Source, window: Window) -> _Start:
+    """Return the latest start before all the segments that wait, and drop the earlier ones."""
+    if not starts:  # nothing has been read yet
+        starts.append(_Start(source.bookmark(), 0, 0))
+    oldest = next(iter(window.waiting), window.next_number)
+    while len(starts) > 1 and starts[1].segment <= oldest:
+        starts.popleft()
+    return starts[0]
+
+
+def _check_options(saved: Mapping[str, Any], options: Mapping[str, Any]) -> None:
+    changes = [
+        f"  {name} was {shown(saved.get(name))} and is now {shown(options.get(name))}\n"
+        for name in {**saved, **options}
+        if saved.get(name) != options.get(name)
+    ]
+    if changes:
+        raise BatchError(
+            f"state is from a pack with other options\n{''.join(changes)}"
+            "Pack as before, or leave the state and start anew."
+        )
+
+
+def _not_told() -> BatchError:
+    return BatchError(
+        "pack was asked for its state, but not told whether it is resumable\n"
+        "  resumable=True    keeps the samples that it has read ahead. Choose it for a new run: "
+        "StatefulDataLoader starts over from a checkpoint that was saved without it.\n"
+        "  resumable=False   has no state. That is right only where the run is resumed by reading "
+        "from the start: a dataset that keeps its own place loses what was read ahead."
+    )
+
+
+def _lost_place() -> NoReturn:
+    raise BatchError("this pack lost its place when a state failed to load: make a new one")
 
 
 # Loaders copy and send the state with every batch, so a thousand numbers go as one short text.

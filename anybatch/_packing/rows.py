@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from anybatch._dtypes.join import as_filler
-from anybatch._dtypes.names import DType
-from anybatch._packing import errors
-from anybatch._packing.join import Array, concatenate
+from anybatch._dtypes.names import DType, dtype_name
+from anybatch._errors import DTypeError, as_code
+from anybatch._packing.fields import Array, fault, join
 from anybatch._packing.options import PackOptions
 from anybatch._packing.segments import Fields, Segment
 from anybatch._packing.window import Window
@@ -41,7 +41,7 @@ class _RowBuilder:
         samples = [segment.sample for segment in segments]
         row = {}
         for key in segments[0].fields:
-            joined = concatenate([segment.fields[key] for segment in segments], key, samples)
+            joined = join([segment.fields[key] for segment in segments], key, samples)
             row[key] = self._padded(joined, self._filler(key, joined.dtype, samples))
 
         lengths = np.array([segment.length for segment in segments])
@@ -66,6 +66,8 @@ class _RowBuilder:
             value = self._options.pad_values.get(key, self._options.default_pad_value)
             filler = as_filler(value, dtype)
             if filler is None:
-                raise errors.unfit_pad_value(key, samples, dtype, value)
+                problem = f"is {dtype_name(dtype)}, which can't hold the pad value {value!r}"
+                advice = f"Cast it to a wider dtype, or give its own value={{{as_code(key)}: ...}}."
+                raise fault(DTypeError, key, samples, problem, advice)
             self._fillers[key, dtype] = filler
         return self._fillers[key, dtype]

@@ -1,7 +1,7 @@
 """Choosing which segments share a row."""
 
 from bisect import bisect_left, bisect_right, insort
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Iterator
 from itertools import islice
 
@@ -11,6 +11,7 @@ from anybatch._packing.segments import Segment
 # A prime, and a factor whose powers reach all that lies below it.
 _MODULUS = 2**31 - 1
 _FACTOR = 48271
+_LATEST = 8  # the segments whose contents a state has a fingerprint of. Stored states rely on it
 
 
 class Window:
@@ -20,6 +21,7 @@ class Window:
         waiting: Those segments by number, oldest first.
         next_number: The number of the next segment to be read.
         checksum: Of the lengths of all that were read, in their order.
+        latest: The last few that were read.
     """
 
     def __init__(self, options: PackOptions, next_number: int = 0, checksum: int = 0) -> None:
@@ -27,6 +29,7 @@ class Window:
         self.waiting: OrderedDict[int, Segment] = OrderedDict()
         self.next_number = next_number
         self.checksum = checksum
+        self.latest: deque[Segment] = deque(maxlen=_LATEST)
         # Sorted pairs of length and negated number: of equal lengths, the oldest comes last.
         self._by_length: list[tuple[int, int]] = []
 
@@ -44,6 +47,7 @@ class Window:
     def count(self, segment: Segment) -> None:
         """Count the next segment as read."""
         self.next_number += 1
+        self.latest.append(segment)
         self.checksum = (self.checksum * _FACTOR + segment.length) % _MODULUS
 
     def choose_row(self) -> list[Segment]:

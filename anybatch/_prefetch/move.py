@@ -1,96 +1,105 @@
 """Moving a finished batch to a target."""
 
-from collections.abc import Callable, Collection
-from functools import cache, partial
+from collections import Counter
+from collections.abc import Callable, Set
 from typing import Any
 
-from anybatch._errors import BatchError, ShapeError, field_name
+import numpy as np
+
+from anybatch._dtypes.names import canonical
+from anybatch._emit.target import fit_to_emit
+from anybatch._errors import BatchError, ShapeError, error
 from anybatch._frameworks.adapter import Adapter
-from anybatch._prefetch.move_array import Ready, in_class_of, is_array, moved_alone, prepared
-from anybatch._trees.kept import all_immutable
+from anybatch._frameworks.lookup import owner_of
+from anybatch._resuming.fingerprint import is_plain_list
+from anybatch._trees.paths import prefixes
 from anybatch._trees.walk import map_tree
 
-# Given the path of an array, the array, and whether it lies in a per-sample list.
-_OnArray = Callable[[str, Any, bool], Any]
+Take = Callable[[], None]  # waits for a batch's copy, on the thread that takes the batch
 
 
-def move_batch(made: Any, target: Adapter) -> tuple[Any, Callable[[], None]]:
-    """Return a batch like this one with the target's arrays, and what its taker must call first.
+def move_batch(
+    batch: Any, nodes: list[tuple[str, Any]], target: Adapter, replicate: Set[str]
+) -> tuple[Any, Take]:
+    """Return a batch like this one with the target's arrays. The batch is only read."""
+    results: dict[int, Any] = {}  # by place among the nodes
+    moving: dict[int, Any] = {}
+    for place, (path, node) in enumerate(nodes):
+        if target.owns(type(node)):
+            moving[place] = node
+        elif _is_array(node):
+            results[place] = host = _on_host(path, node)
+            if (dtype := target.dtype_for(canonical(host.dtype))) is not None:
+                moving[place] = fit_to_emit(path, host, dtype, target)
 
-    The batch is only read.
-    """
-    row_counts = cache(partial(_row_counts, made))  # it takes a walk, which many batches can spare
-    if target.shards[:1] > (1,) and len(row_counts()) > 1:
-        found = ", ".join(f"{field_name(path)} has {count}" for count, path in row_counts().items())
-        advice = "A concatenated field has no batch axis to split over devices: use Pad for it"
-        raise ShapeError(f"the fields differ in their rows: {found}. {advice}")
-
-    outcomes: list[Any] = []  # for each array, in the order of the walk
-
-    def prepare(path: str, array: Any, per_sample: bool) -> Any:
-        outcomes.append(prepared(target, path, array, per_sample))
-        return array
-
-    _map_arrays(prepare, made, row_counts)
-    try:
-        moved, take = target.move_ahead([one.array for one in outcomes if type(one) is Ready])
-    except BatchError:  # only one at a time shows which it refuses, and whether that matters
-        return _map_arrays(partial(moved_alone, target), made, row_counts), lambda: None
-    each_outcome, each_moved = iter(outcomes), iter(moved)
-
-    def replace(path: str, array: Any, per_sample: bool) -> Any:
-        outcome = next(each_outcome)
-        if type(outcome) is not Ready:
-            return outcome
-        return in_class_of(outcome.array, next(each_moved), target)
-
-    return _map_arrays(replace, made, row_counts), take
+    arrays = list(moving.values())
+    if target.shards:
+        shapes = [(nodes[place][0], tuple(array.shape)) for place, array in moving.items()]
+        moved, take = target.shard_ahead(arrays, _split(batch, shapes, target, replicate))
+    else:
+        moved, take = target.move_ahead(arrays)
+    results.update(zip(moving, moved, strict=True))
+    places = iter(range(len(nodes)))
+    return map_tree(
+        lambda _, node: results.get(next(places), node), batch, is_leaf=is_plain_list
+    ), take
 
 
-def _map_arrays(function: _OnArray, made: Any, row_counts: Callable[[], Collection[int]]) -> Any:
-    """Return a batch with the function's result in the place of each array."""
-    per_sample_list: list[Any] = []  # the one that the walk has just stopped at, if it has
-
-    def stops_at(path: str, node: Any) -> bool:
-        if _is_inner_list(path, node) and not _holds_batched_arrays(node, row_counts()):
-            per_sample_list.append(node)
-        return bool(per_sample_list)
-
-    def in_the_batch(path: str, node: Any) -> Any:
-        if per_sample_list:
-            return map_tree(in_a_list, per_sample_list.pop(), is_leaf=_holds_only_immutables)
-        return function(path, node, False) if is_array(node) else node
-
-    def in_a_list(path: str, node: Any) -> Any:
-        return function(path, node, True) if is_array(node) else node
-
-    return map_tree(in_the_batch, made, is_leaf=stops_at)
-
-
-def _row_counts(made: Any) -> dict[int, str]:
-    """Return the sizes of the first axes outside inner lists, each with a field that has it."""
-    counts: dict[int, str] = {}
-
-    def note(path: str, node: Any) -> Any:
-        if is_array(node) and node.shape:
-            counts.setdefault(node.shape[0], path)
-        return node
-
-    map_tree(note, made, is_leaf=_is_inner_list)
-    return counts
-
-
-def _is_inner_list(path: str, node: Any) -> bool:
-    return bool(path) and isinstance(node, list)
-
-
-def _holds_batched_arrays(items: list[Any], row_counts: Collection[int]) -> bool:
-    """Tell whether a list is sure to hold one field per item, and not one sample per item."""
-    if len(items) in row_counts:
+def _is_array(value: Any) -> bool:
+    """Tell whether a value is a framework's array. An image or a table in a batch is none."""
+    if isinstance(value, dict | list | tuple | np.generic | type):
         return False
-    first_axes = {tuple(item.shape[:1]) for item in items if is_array(item)}
-    return any(first_axes == {(count,)} for count in row_counts)
+    return (hasattr(value, "__dlpack__") and hasattr(value, "shape")) or bool(owner_of(value))
 
 
-def _holds_only_immutables(path: str, node: Any) -> bool:
-    return type(node) is list and all_immutable(node)
+def _on_host(path: str, array: Any) -> Any:
+    if type(array) is np.ndarray:
+        return array
+    if np.ma.isMaskedArray(array) and np.ma.is_masked(array):
+        raise error(BatchError, path, "has masked or null cells", advice="Fill them first.")
+    try:
+        if owner := owner_of(array):
+            return owner.to_host(array)
+    except BatchError as refusal:
+        raise error(type(refusal), path, f"can't be moved: {refusal}") from refusal
+    return np.asarray(array) if hasattr(array, "__array__") else np.from_dlpack(array)
+
+
+def _split(
+    batch: Any, shapes: list[tuple[str, tuple[int, ...]]], target: Adapter, replicate: Set[str]
+) -> list[bool]:
+    """Tell for each array whether it has the batch's rows, and so is split over the devices.
+
+    The others are replicated, which changes no value. Across processes, their values are compared.
+    """
+    lists = set()
+
+    def note_list(path: str, container: Any) -> bool:
+        if path and isinstance(container, list):
+            lists.add(path)
+        return path in lists
+
+    map_tree(lambda path, node: node, batch, is_leaf=note_list)
+    free = {path: s for path, s in shapes if replicate.isdisjoint([path, *prefixes(path)])}
+    in_lists = [path for path in free if not lists.isdisjoint(prefixes(path))]
+    if in_lists and target.spans_processes:
+        problem = "lies in a list, which may be one of samples or of fields"
+        advice = "Across processes, drop a list of samples, and make a list of fields a tuple."
+        raise error(ShapeError, in_lists[0], problem, advice=advice)
+
+    fields = {path: free[path] for path in free.keys() - in_lists} or free
+    counts = Counter(shape[0] for path, shape in free.items() if shape and path in fields)
+    rows = max(counts, key=lambda size: (counts[size], size % target.shards[0] == 0), default=None)
+    for path, shape in free.items():
+        if shape[:1] == (rows,) and path in fields:
+            _check_shards(path, shape, target)
+    return [path in free and shape[:1] == (rows,) for path, shape in shapes]
+
+
+def _check_shards(path: str, shape: tuple[int, ...], target: Adapter) -> None:
+    for axis, (size, shards) in enumerate(zip(shape, target.shards, strict=False)):
+        if size % shards:
+            problem = f"has size {size} on axis {axis}, which {shards} shards don't divide"
+            pad = f"Pad it with multiple_of={shards}."
+            advice = pad if axis else "Batch with rows= and row_mask=."
+            raise error(ShapeError, path, problem, advice=advice)

@@ -2,7 +2,7 @@
 
 import atexit
 import threading
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Generic, TypeVar
 
@@ -11,28 +11,13 @@ T = TypeVar("T")
 _SECONDS_AT_EXIT = 5  # a source that waits for input must not keep the interpreter alive
 
 
-def read_ahead(read: Callable[[], T], size: int) -> Generator[T, None, None]:
-    """Yield what `read` returns until it raises `StopIteration`, with `size` results kept ready.
+class ReadAhead(Generic[T]):
+    """A thread that keeps `size` results of `read` ready, until that raises or returns `None`."""
 
-    Any other error is raised in its turn. The thread starts with the first result asked for, and
-    has ended once the generator has.
-    """
-    reader = _Reader(read, size)
-    try:
-        while True:
-            yield reader.take()
-    except StopIteration:
-        return
-    finally:
-        reader.stop()
-
-
-class _Reader(Generic[T]):
-    """A thread that reads once for each order."""
-
-    def __init__(self, read: Callable[[], T], size: int) -> None:
+    def __init__(self, read: Callable[[], T | None], size: int) -> None:
         self._orders: SimpleQueue[None] = SimpleQueue()
-        self._results: SimpleQueue[T | BaseException] = SimpleQueue()
+        self._results: SimpleQueue[T | BaseException | None] = SimpleQueue()
+        self._next: list[T | BaseException | None] = []  # the result that `at_end` has looked at
         self._stopped = False
         for _ in range(size):
             self._orders.put(None)
@@ -44,9 +29,14 @@ class _Reader(Generic[T]):
         self._thread.start()
         atexit.register(self.stop, _SECONDS_AT_EXIT)
 
-    def take(self) -> T:
+    def at_end(self) -> bool:
+        """Wait for the next result, and tell whether it is `None`."""
+        self._next = self._next or [self._results.get()]
+        return self._next[0] is None
+
+    def take(self) -> T | None:
         """Return the next result or raise its error, and order another."""
-        result = self._results.get()
+        result = self._next.pop() if self._next else self._results.get()
         if isinstance(result, BaseException):
             try:
                 raise result
@@ -65,15 +55,17 @@ class _Reader(Generic[T]):
         if threading.current_thread() is not self._thread:  # the garbage collector may run there
             self._thread.join(timeout)
         # An error that nobody took refers to this object, and to the source.
-        self._results = SimpleQueue()
+        self._results, self._next = SimpleQueue(), []
         self._results.put(RuntimeError("prefetch has stopped, since the interpreter is exiting"))
         atexit.unregister(self.stop)
 
-    def _run(self, read: Callable[[], T]) -> None:
+    def _run(self, read: Callable[[], T | None]) -> None:
         try:
             self._orders.get()
-            while not self._stopped:
-                self._results.put(read())
+            while not self._stopped and (result := read()) is not None:
+                self._results.put(result)
+                del result  # a batch is freed as soon as its taker lets go of it
                 self._orders.get()
+            self._results.put(None)
         except BaseException as error:
             self._results.put(error)

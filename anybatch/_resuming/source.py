@@ -1,124 +1,197 @@
 """What `pack` and `prefetch` read from, and finding a place in it again."""
 
-import copy
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice
-from typing import Any, TypedDict
+from copy import deepcopy
+from itertools import chain, islice
+from typing import Any, NotRequired, TypedDict
+from weakref import WeakKeyDictionary
 
 from anybatch._errors import BatchError
+from anybatch._resuming.fingerprint import fingerprint
 
 # The methods that save and load a state: torch's convention, then Grain's.
 _STATE_METHODS = (("state_dict", "load_state_dict"), ("get_state", "set_state"))
 
+# For an iterable that a state was loaded into: the state that it had before, and the `first` by
+# which its next pass would show that it needs that back. Another `pack` may read that pass.
+_Undo = list[tuple[Any, int | None]]
+_undos: WeakKeyDictionary[Any, _Undo] = WeakKeyDictionary()
+
 
 class Bookmark(TypedDict):
-    """A place in a source."""
+    """A place in a pass over a source."""
 
     position: int  # how many items lie before it
-    states: dict[str, Any]  # there, of whichever has one: the "iterable" and its "iterator"
+    states: Any  # there, of the "iterable" and the "iterator"; or the error from asking for them
+    first: NotRequired[int | None]  # the fingerprint of the item after it, or None at the end
 
 
-def iterator_of(name: str, iterable: Any) -> Iterator[Any]:
-    """Return an iterator over the argument `name`, or fail if it is no stream of items."""
-    if isinstance(iterable, Mapping):
-        raise BatchError(f"{name} must be an iterable of {name}, not a mapping")
-    try:
-        return iter(iterable)
-    except TypeError as error:
-        raise BatchError(f"{name} must be an iterable of {name}: {error}") from error
+def check_iterable(name: str, iterable: Any) -> None:
+    """Fail unless the argument `name` is a stream of items."""
+    is_stream = hasattr(iterable, "__iter__") or hasattr(iterable, "__getitem__")
+    if isinstance(iterable, Mapping) or not is_stream:
+        raise BatchError(f"{name} must be an iterable of {name}, not a {type(iterable).__name__}")
 
 
 class Source(Iterator[Any]):
-    """An iterator over the argument `name` that can go back or ahead to a bookmark.
+    """Passes over the argument `name`, which can go back or ahead to a bookmark.
+
+    An iterable's own state has two faults that are allowed for here, as `datasets` shows them. It
+    may tell of the previous pass until this one has yielded an item. And once loaded, it may hold
+    for every later pass too. Both show in a pass's first item, and are undone by loading the state
+    that the iterable had before.
 
     Attributes:
-        position: How many items have been read.
+        position: How many items of this pass have been read.
+        is_iterator: Whether the iterable has proved to be its own iterator.
     """
 
-    def __init__(self, name: str, iterable: Iterable[Any]) -> None:
-        self._name = name
-        self._iterable = iterable
-        self._iterator = iterator_of(name, iterable)
+    def __init__(self, name: str, iterable: Iterable[Any], compares: bool) -> None:
+        check_iterable(name, iterable)
+        self.name, self.iterable, self.compares = name, iterable, compares
+        self.is_iterator = False
+        try:
+            self._undo = _undos.setdefault(iterable, [])
+        except TypeError:  # it can't be a key, as a list can't
+            self._undo = []
+        self.rewind()
+
+    def rewind(self) -> None:
+        """Let go of this pass. `open` begins the next."""
         self.position = 0
+        self._items: Any = None
+        self._peeked: Bookmark | None = None
+        self._holders = _with_state(iterable=self.iterable)
+
+    def open(self) -> None:
+        """Begin a pass, unless one is under way."""
+        if self._items is None:
+            self._items = iter(self.iterable)
+            self.is_iterator = self._items is self.iterable
+            iterable = None if self.is_iterator else self.iterable
+            self._holders = _with_state(iterable=iterable, iterator=self._items)
 
     def __next__(self) -> Any:
-        item = next(self._iterator)
+        item = next(self._items)
         self.position += 1
         return item
 
     def has_state(self) -> bool:
-        return bool(self._holders())
+        return bool(self._holders)
 
     def bookmark(self) -> Bookmark:
         """Return the place before the next item."""
-        states = {role: _save(holder) for role, holder in self._holders().items()}
-        return {"position": self.position, "states": states}
+        if self._peeked and self._peeked["position"] == self.position:
+            return self._peeked
+        try:
+            here: Bookmark = {"position": self.position, "states": self._save()}
+        except Exception as error:  # no matter to a run that never asks for its state
+            return {"position": self.position, "states": error.with_traceback(None)}
+        if self.position or self._items is None or "iterable" not in self._holders:
+            return here
+        here = self._peek(here)
+        if self._undo:
+            states, first = self._undo.pop()
+            if here["first"] == first:
+                return self._start_from(states)
+        return here
 
     def check(self, bookmark: Bookmark) -> None:
         """Fail if a bookmark is out of reach, as far as that shows without moving."""
         position, states = bookmark["position"], bookmark["states"]
-        if states.keys() != self._holders().keys():
+        if position or "first" in bookmark or "iterator" in states:  # it lies inside a pass
+            self.open()
+            if self._holders and states.keys() != self._holders.keys():
+                self._save()  # a source that has no state to give says why
+                raise self.differs(
+                    f"their own state was in {sorted(states) or 'nothing'} and is now in "
+                    f"{sorted(self._holders)}"
+                )
+        if self.is_iterator and not (states and self._holders) and position < self.position:
             raise BatchError(
-                f"state is from other {self._name}, whose own state was in {_roles(states)} and "
-                f"is now in {_roles(self._holders())}\nBuild the {self._name} as before."
-            )
-        if not states and position < self.position and self._iterable is self._iterator:
-            raise BatchError(
-                f"state lies before what was already read, and these {self._name} can be read "
+                f"state lies before what was already read, and these {self.name} can be read "
                 "only once\nLoad it before taking anything."
             )
 
     def go_to(self, bookmark: Bookmark) -> None:
-        """Make the item after a bookmark the next."""
+        """Make the item after a bookmark the next. Without a state, that takes reading up to it."""
         self.check(bookmark)
         position, states = bookmark["position"], bookmark["states"]
-        if not states:
+        if not (states and self._holders):
             self._skip_to(position)
             return
-        if "iterable" in states:  # it takes effect on the next iterator
-            _load(self._iterable, states["iterable"])
-            self._iterator = iter(self._iterable)
-        if "iterator" in states:
-            _load(self._iterator, states["iterator"])
+        own = self._save() if "iterable" in states else None
+        self._load(states)
         self.position = position
+        self._undo.clear()
+        if "first" in bookmark:
+            self.open()
+            found = self._same_first(self.bookmark(), bookmark)
+            if not (found or self._same_first(self._start_from(own), bookmark)):
+                raise self.differs("they begin with another item")
+        elif own and position:
+            self.open()
+            self._undo.append((own, self._peek(bookmark)["first"]))
+        elif own:  # between passes. The next begins later, so that the user can set its epoch
+            self._undo.append((own, None))
 
-    def _holders(self) -> dict[str, Any]:
-        """Return, by role, whichever of the iterable and its iterator has a state."""
-        candidates = {"iterable": self._iterable, "iterator": self._iterator}
-        if self._iterable is self._iterator:
-            del candidates["iterable"]
-        return {role: one for role, one in candidates.items() if _state_methods(one)}
+    def differs(self, how: str) -> BatchError:
+        """Return the error for a source that doesn't come back as it was."""
+        name = self.name
+        return BatchError(
+            f"state is from other {name}: {how}\n"
+            f"Build the {name} as before, with the same seed and epoch. A loader that shuffles "
+            "needs a state of its own: use torchdata's StatefulDataLoader.\n"
+            "If their own state loses items, as that of a shuffle buffer does, hide it, and they "
+            f"are read from their start: (one for one in {name}).\n"
+            "If they are the same but for random changes, such as augmentation, give "
+            "fingerprint=False."
+        )
+
+    def _same_first(self, one: Bookmark, other: Bookmark) -> bool:
+        first, expected = one["first"], other["first"]
+        return first == expected if self.compares else (first is None) == (expected is None)
+
+    def _peek(self, here: Bookmark) -> Bookmark:
+        """Return this place with the fingerprint of the next item, which stays the next."""
+        ahead = list(islice(self._items, 1))
+        self._items = chain(ahead, self._items if ahead else ())
+        self._peeked = {**here, "first": fingerprint(ahead[0]) if ahead else None}
+        return self._peeked
+
+    def _start_from(self, states: Any) -> Bookmark:
+        self._load(states)
+        self.open()
+        return self.bookmark()
+
+    # States are copied both ways: a source may go on changing the dict that it gave or was given.
+    def _save(self) -> dict[str, Any]:
+        return {role: deepcopy(save()) for role, (save, _) in self._holders.items()}
+
+    def _load(self, states: Mapping[str, Any]) -> None:
+        if "iterable" in states:  # it takes effect on the next pass
+            self._holders["iterable"][1](deepcopy(states["iterable"]))
+            self.rewind()
+        if "iterator" in states:
+            self.open()
+            self._holders["iterator"][1](deepcopy(states["iterator"]))
 
     def _skip_to(self, position: int) -> None:
         if position < self.position:
-            self._iterator, self.position = iter(self._iterable), 0
-        for _ in islice(self, position - self.position):
-            pass
+            self.rewind()
+        if position:
+            self.open()
+            for _ in islice(self, position - self.position):
+                pass
         if self.position < position:
-            raise BatchError(
-                f"state is from other {self._name}: it lies after {position} of them, and these "
-                f"end after {self.position}\nBuild the {self._name} as before."
-            )
+            raise self.differs(f"it lies after {position}, and these end after {self.position}")
 
 
-def _state_methods(holder: Any) -> list[Any]:
-    """Return an object's methods that save and load its state, or none."""
-    for names in _STATE_METHODS:
-        if all(hasattr(holder, name) for name in names):
-            return [getattr(holder, name) for name in names]
-    return []
-
-
-# States are copied both ways: a source may go on changing the dict that it gave or was given.
-def _save(holder: Any) -> Any:
-    save, _ = _state_methods(holder)
-    return copy.deepcopy(save())
-
-
-def _load(holder: Any, state: Any) -> None:
-    _, load = _state_methods(holder)
-    load(copy.deepcopy(state))
-
-
-def _roles(roles: Iterable[str]) -> str:
-    return " and ".join(f"the {role}" for role in sorted(roles, key=str)) or "nothing"
+def _with_state(**candidates: Any) -> dict[str, list[Any]]:
+    """Return the methods that save and load a state, for each candidate that has them."""
+    return {
+        role: [getattr(one, name) for name in names]
+        for role, one in candidates.items()
+        for names in reversed(_STATE_METHODS)
+        if all(hasattr(one, name) for name in names)
+    }

@@ -1,44 +1,46 @@
-"""The header and form of the states of `pack` and `prefetch`, and refusing one that doesn't fit."""
+"""The form of the states of `pack` and `prefetch`, and refusing one that doesn't fit it."""
 
-from collections.abc import Generator, Iterable, Mapping
+from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
 
 from anybatch._errors import BatchError, newer_release, shorten
+from anybatch._resuming.source import Bookmark
 
-_VERSION = 1
-
-# What a state holds under each key: a class, or a dict of these. An int counts something.
+# What each version of a state holds under each key: a class, or a dict of these. An int counts.
 _BOOKMARK = {"position": int, "states": Mapping}
-_FORMS: dict[str, Any] = {
-    "bookmark": _BOOKMARK,
-    "options": Mapping,
-    "start": {"bookmark": _BOOKMARK, "segment": int, "checksum": int},
-    "next_segment": int,
-    "checksum": int,
-    "waiting": str,
+_START = {"bookmark": _BOOKMARK, "segment": int, "checksum": int}
+_PACK = {"options": Mapping, "start": _START, "next_segment": int, "checksum": int, "waiting": str}
+_FORMS: dict[str, dict[int, Any]] = {
+    "pack": {1: _PACK, 2: _PACK | {"fingerprint": int}},
+    "prefetch": {
+        1: {"bookmark": _BOOKMARK},
+        2: {"bookmark": _BOOKMARK, "taken": int, "fingerprint": int},
+    },
 }
 
 
-def header(maker: str) -> dict[str, Any]:
-    """Return what every state of the function `maker` starts with."""
-    return {"of": maker, "version": _VERSION}
+def new_state(maker: str, place: Bookmark, /, **entries: Any) -> dict[str, Any]:
+    """Return a state of the function `maker`, or raise what its source did when asked for one."""
+    if isinstance(place["states"], Exception):
+        raise place["states"]
+    return {"of": maker, "version": max(_FORMS[maker]), **entries}
 
 
-def check_state(state: Any, maker: str, keys: Iterable[str]) -> None:
-    """Fail unless a state is from the function `maker`, in a known version, and has these keys."""
-    wanted = f"state must come from the state_dict() of {maker}"
+def check_state(state: Any, maker: str) -> None:
+    """Fail unless a state is from the function `maker`, in a known version and its form."""
     if not isinstance(state, Mapping) or "of" not in state:
-        raise BatchError(f"{wanted}, not {shorten(repr(state))}")
+        raise malformed(maker, f"it can't be {shorten(repr(state))}")
     if state["of"] != maker:
-        raise BatchError(f"{wanted}, not that of {state['of']}")
-    if state.get("version") != _VERSION:
-        raise newer_release(f"state of {maker}", f"version {state.get('version')}, not {_VERSION}")
-    _check_form(state, {key: _FORMS[key] for key in keys}, maker, "state")
+        raise malformed(maker, f"it is that of {state['of']}")
+    version = state.get("version")
+    if type(version) is not int or version not in _FORMS[maker]:
+        raise newer_release(f"state of {maker}", f"version {version}")
+    _check_form(state, _FORMS[maker][version], maker, "state")
 
 
 def malformed(maker: str, problem: str) -> BatchError:
-    """Return the error for a state that was changed after the function `maker` gave it."""
+    """Return the error for a state that the function `maker` can't have given."""
     return BatchError(f"state must come from the state_dict() of {maker}: {problem}")
 
 
@@ -53,9 +55,3 @@ def _check_form(value: Any, form: Any, maker: str, name: str) -> None:
         if key not in value:
             raise malformed(maker, f"{name} has no {key!r}")
         _check_form(value[key], form[key], maker, f"{name}[{key!r}]")
-
-
-def after_failed_load(maker: str) -> Generator[Any, None, None]:
-    """Stand in for the items of a `maker` that lost its place. To end would look like an epoch."""
-    raise BatchError(f"this {maker} lost its place when a state failed to load: make a new one")
-    yield

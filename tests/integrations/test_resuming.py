@@ -8,12 +8,12 @@ import grain
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import IterableDataset, get_worker_info
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import anybatch as ab
 import anybatch_adapters.grain
-from anybatch._packing import starts
+from anybatch._packing import resumable
 from anybatch_adapters.torch import TorchAdapter
 from tests.resuming.sources import Cursor, through_json
 from tests.support import run_python
@@ -163,8 +163,8 @@ def test_a_streamed_dataset_is_resumed_after_every_row():
 
 
 def test_a_shuffle_buffer_that_loses_samples_is_refused_and_the_fix_works(monkeypatch):
-    monkeypatch.setattr(starts, "_SAMPLES_APART", 14)
-    monkeypatch.setattr(starts, "_SHARE_OF_TIME", float("inf"))
+    monkeypatch.setattr(resumable, "_SAMPLES_APART", 14)
+    monkeypatch.setattr(resumable, "_SHARE_OF_TIME", float("inf"))
 
     def rows(hidden):
         samples = streamed(40).shuffle(seed=0, buffer_size=10)
@@ -172,7 +172,7 @@ def test_a_shuffle_buffer_that_loses_samples_is_refused_and_the_fix_works(monkey
 
     first = rows(hidden=False)
     before = ids_in(islice(first, 17))
-    with pytest.raises(ab.BatchError, match=r"pack\(\(s for s in samples\)"):
+    with pytest.raises(ab.BatchError, match=r"\(one for one in samples\)"):
         rows(hidden=False).load_state_dict(first.state_dict())
     second = rows(hidden=True)
     second.load_state_dict(first.state_dict())
@@ -225,10 +225,54 @@ def test_prefetch_resumes_a_loaders_second_epoch_twice(order):
     whole = ab.prefetch(used, "torch")
     expected, states = run_with_states(whole, whole.state_dict, stored=copy.deepcopy)  # tensors
     assert expected != first_epoch
+    assert ids_in(resumed(states.pop())) == []
     for stop, state in enumerate(states):
         rest = resumed(state)
         found = ids_in(islice(rest, 1))
         assert found + ids_in(resumed(rest.state_dict())) == expected[stop:]
+
+
+def test_prefetch_refuses_a_loader_that_accelerate_prepared():
+    from accelerate.data_loader import prepare_data_loader
+
+    loader = prepare_data_loader(DataLoader(range(8), 2))
+    with pytest.raises(ab.BatchError, match="Accelerate"):
+        ab.prefetch(loader, "torch")
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_no_checkpoint_is_taken_of_a_pack_that_was_not_told_whether_to_resume(workers):
+    class KeepsItsPlace(IterableDataset):
+        def __init__(self):
+            samples = self.samples = Cursor(SAMPLES)
+            self.state_dict, self.load_state_dict = samples.state_dict, samples.load_state_dict
+
+        def __iter__(self):
+            return ab.pack(self.samples, 32)
+
+    options = {"num_workers": 1, "timeout": 60, "multiprocessing_context": "fork"}
+    loader = StatefulDataLoader(KeepsItsPlace(), **options if workers else {})
+    with pytest.raises(ab.BatchError, match="resumable=True"):
+        next(iter(loader))
+        loader.state_dict()
+
+
+def test_lightning_gets_every_epoch_through_one_prefetch(tmp_path):
+    import lightning
+
+    seen = []
+
+    class Module(lightning.LightningModule):
+        def training_step(self, batch):
+            seen.append((self.current_epoch, *batch.tolist()))
+
+        def configure_optimizers(self):
+            return None
+
+    quiet = {"logger": False, "enable_progress_bar": False, "enable_checkpointing": False}
+    trainer = lightning.Trainer(max_epochs=3, accelerator="cpu", default_root_dir=tmp_path, **quiet)
+    trainer.fit(Module(), ab.prefetch(DataLoader(range(4), 2), "torch"))
+    assert seen == [(epoch, n, n + 1) for epoch in range(3) for n in (0, 2)]
 
 
 def test_prefetch_keeps_the_classes_of_the_presets_batches():
@@ -252,11 +296,10 @@ def test_a_script_that_ends_with_a_loader_and_jax_at_work_is_silent():
     code = """
 import warnings, numpy as np, anybatch as ab
 from torch.utils.data import DataLoader
-from anybatch_adapters.jax import prefetch
 
 warnings.simplefilter("ignore")  # of forking beside threads
 loader = DataLoader([np.ones(1000)] * 999, 2, collate_fn=ab.Batcher(), num_workers=1, timeout=60)
-running = [prefetch(loader, size=50), ab.prefetch(loader, "torch", size=50)]
+running = [ab.prefetch(loader, "jax", size=50), ab.prefetch(loader, "torch", size=50)]
 print([tuple(next(batches).shape) for batches in running])
 """
     done = run_python(code, JAX_PLATFORMS="cpu")

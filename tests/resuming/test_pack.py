@@ -138,17 +138,25 @@ def test_the_last_piece_of_a_split_sample_shares_its_row_and_keeps_its_place_in_
     rows = pack(numbered([6, 2]), 4, too_long="split")
     assert [row["x"].tolist() for row in rows] == [[1, 1, 1, 1], [1, 1, 2, 2]]
     samples = [{"x": [1] * 9}, {"x": np.array(["a"])}]
-    assert error_from(DTypeError, samples, too_long="split").samples == (0, 1)
+    assert "of samples 0-1, has" in str(error_from(DTypeError, samples, too_long="split"))
 
 
-def test_only_a_resumable_pack_has_a_state_and_both_can_be_closed():
-    # StatefulDataLoader would take any state_dict as a reason not to skip by itself.
-    for resumable in False, True:
-        rows = pack(numbered([4, 4]), 4, resumable=resumable)
-        assert isinstance(rows, Generator) and hasattr(rows, "state_dict") == resumable
-        next(rows)
-        rows.close()
-        assert list(rows) == []
+@pytest.mark.parametrize("resumable", [None, False, True])
+def test_the_rows_are_a_generator_that_can_be_closed(resumable):
+    rows = pack(numbered([4, 4]), 4, resumable=resumable)
+    # StatefulDataLoader takes any state_dict as a reason not to skip by itself.
+    assert isinstance(rows, Generator) and hasattr(rows, "state_dict") == (resumable is not False)
+    next(rows)
+    rows.close()
+    assert list(rows) == []
+
+
+def test_a_pack_that_was_not_told_whether_to_resume_has_no_state_to_give_or_take():
+    rows, state = pack(numbered([4]), 4), pack([], 4, resumable=True).state_dict()
+    for ask in rows.state_dict, lambda: rows.load_state_dict(state):
+        with pytest.raises(BatchError, match=r"(?s)resumable=True.*resumable=False"):
+            ask()
+    assert len(list(rows)) == 1
 
 
 def test_an_endless_stream_is_read_lazily_and_no_sample_waits_for_ever():
@@ -187,6 +195,7 @@ def test_a_source_may_reuse_its_memory():
         np.arange(6, dtype=">i8").reshape(3, 2),
         np.asfortranarray(np.arange(6).reshape(3, 2)),
         np.arange(5, -1, -1).reshape(3, 2)[::-1, ::-1],
+        np.broadcast_to(np.arange(6).reshape(3, 2), (3, 2)),  # read-only
         np.ma.masked_less(np.arange(6).reshape(3, 2), 0),
         memoryview(np.arange(6).reshape(3, 2)),
         array_api_strict.asarray([[0, 1], [2, 3], [4, 5]]),
@@ -289,22 +298,25 @@ CYCLE += [CYCLE, CYCLE]
     [
         ([1, 2], ShapeError, "has length 2, but 'x' has 1"),
         ([], ShapeError, "has length 0, but 'x' has 1"),
-        ([[1, 2]], ShapeError, "has shape (1, 2), but (1,) in sample 0"),
+        ([[1, 2]], ShapeError, "has items of shape (2,), but of () in sample 0"),
         ([[[1], [2, 3]]], ShapeError, "has items of different shapes"),
-        ([2**53 + 1], DTypeError, "has the value 9007199254740993, which would change in float64"),
-        ([[0.5, 2**53 + 1]], DTypeError, "has the value 9007199254740993, which would change"),
-        ([2**70], DTypeError, "has an item that no numeric dtype holds"),
+        ([2**53 + 1], DTypeError, "would change in float64"),
+        ([[0.5, 2**53 + 1]], DTypeError, "would change in float64"),
+        ([2**70], DTypeError, "would change in int64"),
+        (["a"], StructureError, "holds no arrays"),
+        ([None], StructureError, "holds no arrays"),
+        (CYCLE, StructureError, "contains itself"),
         (np.ma.masked_equal([1], 1), BatchError, "has masked or null cells"),
         *[
             (field, StructureError, "not an array with an axis or a list of numbers")
-            for field in (7, np.array(7), "a", None, ["a"], [None], {"z": [1]}, CYCLE)
+            for field in (7, np.array(7), "a", None, {"z": [1]})
         ],
     ],
 )
 def test_a_bad_field_is_named_with_its_sample(field, kind, text):
     good = {"x": [1], "y": [0.5]}
     error = error_from(kind, [good, good, {"x": [1], "y": field}, good])
-    assert str(error).startswith("'y' of sample 2 ")
+    assert str(error).startswith("'y' " if kind is DTypeError else "'y' of sample 2 ")
     assert text in str(error)
     assert (error.path, error.samples) == ("y", (2,))
 
@@ -314,7 +326,7 @@ def test_a_very_deep_nest_is_a_structure_error(nest):
     deep = 1
     for _ in range(100_000):
         deep = nest([deep])
-    assert "'x' of sample 0 is " in str(error_from(StructureError, [{"x": deep}]))
+    assert "'x' of sample 0 " in str(error_from(StructureError, [{"x": deep}]))
     assert "sample 0 must be a mapping" in str(error_from(StructureError, [deep]))
 
 
@@ -326,7 +338,7 @@ def test_a_sample_that_is_too_long_is_named_by_its_place_in_the_stream():
 
 def test_dtypes_with_nothing_in_common_are_named():
     error = error_from(DTypeError, [{"x": [1]}, {"x": np.array(["a"])}])
-    assert str(error).startswith("'x' of samples 0-1 has no common dtype: <U1 and int64")
+    assert "has no common dtype\nIts row, of samples 0-1, has <U1 and int64" in str(error)
 
 
 @pytest.mark.parametrize("lacking", [0, 1])
@@ -368,7 +380,8 @@ def test_an_added_key_never_replaces_a_field(option):
         *[("window", v) for v in (0, None)],
         *[("too_long", v) for v in ("drop", None)],
         *[("max_segments", v) for v in (0, 2.0)],
-        *[("resumable", v) for v in (1, None)],
+        *[("resumable", v) for v in (1, "yes")],
+        ("fingerprint", None),
     ],
 )
 def test_a_bad_option_is_named_at_the_call(name, value):

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from anybatch import BatchError, DTypeError, pack
-from anybatch._packing import starts
+from anybatch._packing import resumable
 from tests.resuming.sources import SOURCES, Cursor, Dataset, Epochs, through_json
 
 SIZE = 12
@@ -55,8 +55,8 @@ def test_a_run_may_stop_anywhere_and_again_and_again(lengths, source, apart, opt
     samples = samples_of(lengths)
     expected = listed(pack(samples, SIZE, **options))
     with pytest.MonkeyPatch.context() as patch:  # so that a short run has many starts
-        patch.setattr(starts, "_SAMPLES_APART", apart)
-        patch.setattr(starts, "_SHARE_OF_TIME", float("inf"))
+        patch.setattr(resumable, "_SAMPLES_APART", apart)
+        patch.setattr(resumable, "_SHARE_OF_TIME", float("inf"))
         whole = pack(source(samples), SIZE, resumable=True, **options)
         states = [whole.state_dict(), *(whole.state_dict() for _ in whole)]
         assert len(states) == len(expected) + 1
@@ -79,7 +79,7 @@ def test_a_long_run_saves_its_source_rarely_and_reads_little_again():
     source = Cursor(samples)
     rows = pack(source, SIZE, window=100, resumable=True)
     with pytest.MonkeyPatch.context() as patch:  # whatever the clock says
-        patch.setattr(starts, "_SHARE_OF_TIME", float("inf"))
+        patch.setattr(resumable, "_SHARE_OF_TIME", float("inf"))
         for _ in range(2700):
             next(rows)
             state = rows.state_dict()
@@ -95,9 +95,9 @@ def test_a_long_run_saves_its_source_rarely_and_reads_little_again():
 def test_a_costly_state_is_saved_more_rarely(monkeypatch):
     # On this clock a sample takes a second, and a state a hundred.
     source = Cursor(samples_of([SIZE // 2] * 8000))
-    monkeypatch.setattr(starts, "perf_counter", lambda: source.reads + 100 * source.saves)
+    monkeypatch.setattr(resumable, "perf_counter", lambda: source.reads + 100 * source.saves)
     assert sum(1 for _ in pack(source, SIZE, resumable=True)) == 4000
-    assert source.saves == 3  # at 0, 1 and 5001
+    assert source.saves == 3  # at 0, 1000 and 6000
 
 
 @pytest.mark.parametrize("source", [list, Cursor, Dataset])
@@ -110,11 +110,13 @@ def test_a_state_may_be_loaded_twice_into_rows_that_have_ended(source):
         rows.load_state_dict(state)
 
 
-def test_a_dataset_in_its_second_pass_is_resumed():
+@pytest.mark.parametrize("rows", [0, 1])
+@pytest.mark.parametrize("read_before", [3, None], ids=["a few", "all"])
+def test_a_dataset_in_its_second_pass_is_resumed(read_before, rows):
     dataset = Dataset(SAMPLES)
-    list(dataset)
-    state = state_after(1, dataset, window=5)
-    assert listed(resumed(state, Dataset(SAMPLES), window=5)) == EXPECTED[1:]
+    list(islice(dataset, read_before))
+    state = state_after(rows, dataset, window=5)
+    assert listed(resumed(state, Dataset(SAMPLES), window=5)) == EXPECTED[rows:]
 
 
 def test_the_states_of_an_iterable_and_of_its_iterator_both_count():
@@ -128,7 +130,8 @@ def test_a_state_saved_after_an_error_is_that_of_the_last_row():
     next(rows)
     with pytest.raises(DTypeError):
         next(rows)
-    assert listed(resumed(rows.state_dict(), good)) == listed(pack(good, SIZE))[1:]
+    mended = resumed(rows.state_dict(), good, fingerprint=False)
+    assert listed(mended) == listed(pack(good, SIZE))[1:]
 
 
 def test_errors_after_resuming_name_samples_by_their_place_in_the_whole_stream():
@@ -158,11 +161,11 @@ def test_a_state_from_other_options_is_refused(name, value, text):
 @pytest.mark.parametrize(
     ("change", "text"),
     [
-        (lambda state: state | {"version": 2}, "version 2, not 1: upgrade anybatch"),
-        (lambda state: state | {"of": "prefetch"}, "of pack, not that of prefetch"),
+        (lambda state: state | {"version": 3}, "version 3: upgrade anybatch"),
+        (lambda state: state | {"of": "prefetch"}, "of pack: it is that of prefetch"),
         (lambda state: {k: v for k, v in state.items() if k != "waiting"}, "has no 'waiting'"),
-        (lambda state: {"next_index": 3}, "of pack, not {'next_index': 3}"),
-        (lambda state: None, "of pack, not None"),
+        (lambda state: {"next_index": 3}, "of pack: it can't be {'next_index': 3}"),
+        (lambda state: None, "of pack: it can't be None"),
     ],
 )
 def test_what_is_no_state_of_this_pack_is_refused_and_changes_nothing(change, text):
@@ -177,13 +180,21 @@ def test_what_is_no_state_of_this_pack_is_refused_and_changes_nothing(change, te
     [
         (SAMPLES[:4], "differ in their number or lengths"),
         (SAMPLES[::-1], "differ in their number or lengths"),
-        ([], "lies after 1 of them, and these end after 0"),
-        (Cursor(SAMPLES), "own state was in nothing and is now in the iterator"),
+        ([], "differ in their number or lengths"),
+        ([{"x": -sample["x"]} for sample in SAMPLES], "have other contents"),
     ],
 )
 def test_a_state_from_other_samples_is_refused(samples, text):
     with pytest.raises(BatchError, match=f"^state is from other samples.*{text}"):
         resumed(state_after(3, SAMPLES, window=5), samples, window=5)
+
+
+def test_without_a_fingerprint_only_the_lengths_must_come_back():
+    state, negated = state_after(3, SAMPLES, window=5), [{"x": -one["x"]} for one in SAMPLES]
+    rest = resumed(state, negated, window=5, fingerprint=False)
+    assert [(-row["x"]).tolist() for row in rest] == [row["x"] for row in EXPECTED[3:]]
+    with pytest.raises(BatchError, match="number or lengths"):
+        resumed(state, SAMPLES[::-1], window=5, fingerprint=False)
 
 
 def test_samples_that_can_be_read_only_once_are_not_rewound():

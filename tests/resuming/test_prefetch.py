@@ -5,7 +5,6 @@ import threading
 import warnings
 import weakref
 from collections import OrderedDict, UserDict
-from collections.abc import Generator
 from itertools import count, islice
 
 import array_api_strict
@@ -13,7 +12,7 @@ import numpy as np
 import pytest
 
 import anybatch as ab
-from tests.resuming.sources import SOURCES, Cursor, through_json
+from tests.resuming.sources import SOURCES, Cursor, Dataset, Epochs, through_json
 from tests.support import Attributed, Example, Point, check, convert, run_python
 
 BATCHES = [{"x": np.full(2, step)} for step in range(6)]
@@ -51,8 +50,11 @@ def test_any_layout_of_memory_is_taken_and_text_stays_numpy(to):
     values = np.arange(6).reshape(3, 2)
     read_only = np.broadcast_to(values, (3, 2))
     arrays = (values.astype(">i8"), values[::-1].copy()[::-1], np.asfortranarray(values), read_only)
+    odd = values.astype(np.ulonglong), values[:1][::-1]
     with warnings.catch_warnings(action="error"):
-        ((moved, text),) = ab.prefetch([(arrays, np.array(list("abc")))], to)
+        ((moved, text, odd),) = ab.prefetch([(arrays, np.array(list("abc")), odd)], to)
+    check(odd[0], values.astype("u8"), to)
+    check(odd[1], values[:1], to)
     for array in moved:
         check(array, values, to)
     check(text, list("abc"))
@@ -92,11 +94,14 @@ def test_containers_keep_their_class_and_a_layout_still_serves(to):
     assert ab.unbatch(*pair) == [[1], [2, 3]]
 
 
-def test_a_list_of_fields_moves_and_a_list_of_samples_stays(to):
-    sample = {"views": [np.ones(1, "f4")] * 2, "kept": np.ones(3), "label": 1, "name": "a"}
-    (made,) = ab.prefetch([ab.batch([sample] * 3, rules={"kept": ab.Keep()})], to)
-    check(made["views"][1], np.ones((3, 1), "f4"), to)
-    assert made["kept"][2] is sample["kept"] and made["name"] == ["a"] * 3
+@pytest.mark.parametrize("elements", [2, 3, 4])
+def test_arrays_in_lists_move_whatever_sizes_happen_to_agree(to, elements):
+    sample = {"views": [np.ones(1, "f4")] * 2, "kept": np.ones(3, "f4"), "name": "a"}
+    samples = [sample | {"joined": np.ones(n)} for n in (1, elements - 1)]
+    (made,) = ab.prefetch([ab.batch(samples, rules={"kept": ab.Keep(), "joined": ab.Concat()})], to)
+    check(made["views"][1], np.ones((2, 1), "f4"), to)
+    check(made["kept"][1], sample["kept"], to)
+    assert made["name"] == ["a"] * 2
 
 
 def test_a_batch_that_contains_itself_is_moved():
@@ -138,21 +143,34 @@ def test_what_would_be_lost_is_an_error_that_names_the_field():
     with pytest.raises(ab.BatchError, match=r"^'x' can't be moved: it requires grad"):
         list(ab.prefetch([{"x": torch.ones(2, requires_grad=True)}], "numpy"))
     with pytest.raises(ab.BatchError, match=r"^'x' can't be moved: it is a torch.sparse"):
-        list(ab.prefetch([{"x": torch.ones(2).to_sparse()}], "torch"))
+        list(ab.prefetch([{"x": torch.ones(2).to_sparse()}], "numpy"))
 
 
-def test_tensors_go_to_the_device_also_from_a_per_sample_list():
+@pytest.mark.parametrize("device", [None, "meta"])
+def test_tensors_are_moved_as_they_are(device):
     torch = pytest.importorskip("torch")
-    adapter = pytest.importorskip("anybatch_adapters.torch").TorchAdapter("meta")
-    kept = [{"boxes": torch.ones(n, 4), "graph": torch.eye(2).to_sparse()} for n in (1, 3)]
-    (made,) = ab.prefetch([{"x": torch.ones(2), "y": np.ones(2), "targets": kept}], adapter)
-    assert made["x"].is_meta and made["y"].is_meta and made["targets"][1]["boxes"].is_meta
-    assert made["targets"][1]["graph"] is kept[1]["graph"] and kept[1]["boxes"].is_cpu
+    adapter = pytest.importorskip("anybatch_adapters.torch").TorchAdapter(device)
+    images = torch.ones(2, 3, 4, 4).to(memory_format=torch.channels_last)
+    jagged = torch.nested.nested_tensor([torch.ones(1, 2), torch.ones(3, 2)], layout=torch.jagged)
+    given = {"images": images, "jagged": jagged, "kept": [{"graph": torch.eye(2).to_sparse()}]}
+    (made,) = ab.prefetch([given], adapter)
+    moved = made["images"], made["jagged"], made["kept"][0]["graph"]
+    assert {tensor.device.type for tensor in moved} == {device or "cpu"} and images.is_cpu
+    assert [tensor.layout for tensor in moved] == [torch.strided, torch.jagged, torch.sparse_coo]
+    assert made["images"].stride() == images.stride()
 
 
 @pytest.mark.parametrize(
     ("name", "value"),
-    [("batches", 5), ("batches", BATCHES[0]), ("to", "tourch"), ("to", None), ("size", 0)],
+    [
+        ("batches", 5),
+        ("batches", BATCHES[0]),
+        ("to", "tourch"),
+        ("to", None),
+        ("size", 0),
+        ("replicate", 5),
+        ("fingerprint", None),
+    ],
 )
 def test_a_bad_option_is_named_at_the_call(name, value):
     with pytest.raises(ab.BatchError, match=f"^{name}"):
@@ -169,7 +187,7 @@ def test_a_run_may_stop_anywhere_and_again_and_again(source, size):
 
     whole = ab.prefetch(source(BATCHES), "numpy", size)
     states = [whole.state_dict(), *(whole.state_dict() for _ in whole)]
-    assert len(states) == 7 and whole.state_dict() == states[-1]
+    assert len(states) == 7
     for stop, state in enumerate(states):
         assert steps(resumed(state)) == list(range(stop, 6))
 
@@ -189,22 +207,99 @@ def test_a_state_may_be_loaded_in_mid_run(source):
     assert steps(islice(batches, 2)) == [1, 2]
     batches.load_state_dict(state)
     assert steps(batches) == [1, 2, 3, 4, 5]
-    with pytest.raises(ab.BatchError, match="has ended: load the state into a new one"):
-        batches.load_state_dict(state)
+    batches.load_state_dict(state)
+    assert steps(batches) == [1, 2, 3, 4, 5]
+
+
+def test_it_is_looped_over_as_a_loader_is():
+    batches = ab.prefetch(BATCHES, "numpy")
+    assert len(batches) == 6 and steps([next(batches)]) == [0]
+    assert steps(islice(batches, 2)) == [1, 2]
+    rest = iter(batches)
+    assert steps(rest) == [3, 4, 5] and steps(rest) == [] and next(batches, None) is None
+    assert steps(batches) == steps(batches) == list(range(6))
+    for _ in range(2):  # a trainer takes `len` batches, and never sees the end
+        assert steps(islice(batches, len(batches))) == list(range(6))
+
+
+def test_a_pass_begins_with_its_loop_and_not_before():
+    source = Epochs(BATCHES)
+    batches = ab.prefetch(source, "numpy")
+    for source.backwards in True, False, True:
+        assert steps(batches) == sorted(range(6), reverse=source.backwards)
+
+
+@pytest.mark.parametrize("source", [iter, Cursor])
+def test_a_second_pass_over_what_can_be_read_only_once_is_an_error(source):
+    batches = ab.prefetch(source(BATCHES), "numpy")
+    assert batches and steps(batches) == list(range(6))
+    with pytest.raises(TypeError, match="len"):
+        len(batches)
+    with pytest.raises(ab.BatchError, match="can be read only once"):
+        steps(batches)
+
+
+@pytest.mark.parametrize("source", [list, Dataset, Epochs])
+def test_a_state_from_after_a_loop_gives_a_whole_pass(source):
+    first, second = (ab.prefetch(source(BATCHES), "numpy") for _ in range(2))
+    list(first)
+    second.set_state(through_json(first.get_state()))
+    assert steps(second) == steps(second) == list(range(6))
+
+
+def state_after(taken, source, **options):
+    batches = ab.prefetch(source, "numpy", **options)
+    list(islice(batches, taken))
+    return batches.state_dict()
 
 
 def test_a_state_that_does_not_fit_is_refused():
-    first = ab.prefetch(BATCHES, "numpy")
-    list(first)
-    state = first.state_dict()
+    state, swapped = state_after(4, BATCHES), [BATCHES[1], BATCHES[0], *BATCHES[2:]]
     for source, wrong, text in [
-        (BATCHES, state | {"version": 2}, "version 2, not 1: upgrade anybatch"),
-        (BATCHES, ab.pack([], 1, resumable=True).state_dict(), "of prefetch, not that of pack"),
-        (BATCHES[:2], state, "lies after 6 of them, and these end after 2"),
-        (Cursor(BATCHES), state, "was in nothing and is now in the iterator"),
+        (BATCHES, state | {"version": 3}, "version 3: upgrade anybatch"),
+        (BATCHES, ab.pack([], 1, resumable=True).state_dict(), "it is that of pack"),
+        (BATCHES[:2], state, "lies after 4, and these end after 2"),
+        (swapped, state, "other contents"),
+        (Cursor(BATCHES[::-1]), state_after(4, Cursor(BATCHES)), "other contents"),
+        (Dataset(BATCHES), state_after(4, Cursor(BATCHES)), r"was in \['iterator'\] and is now"),
+        ([object()], state_after(1, [object()]), "no values on the host"),
     ]:
         with pytest.raises(ab.BatchError, match=text):
             ab.prefetch(source, "numpy").load_state_dict(wrong)
+
+
+@pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.parametrize("taken", [1, 4])
+def test_batches_that_change_at_random_resume_without_a_fingerprint(source, taken):
+    def augmented():
+        return source([made | {"noise": np.random.rand(2)} for made in BATCHES])
+
+    state = state_after(taken, augmented())
+    with pytest.raises(ab.BatchError, match="fingerprint=False"):
+        ab.prefetch(augmented(), "numpy").load_state_dict(state)
+    batches = ab.prefetch(augmented(), "numpy", fingerprint=False)
+    batches.load_state_dict(state)
+    assert steps(batches) == list(range(taken, 6))
+
+
+def test_the_fingerprint_of_stored_states_stays_the_same_and_sees_large_arrays():
+    def fingerprint(made):
+        return state_after(1, [made])["fingerprint"]
+
+    rows = np.arange(1024 * 129, dtype="<i8").reshape(1024, 129)
+    rows[:, 0] = 0  # as where each text starts with one token
+    made = {"rows": rows, "names": ["a", "b"], "text": np.array(["c", None]), "n": 1.5}
+    assert fingerprint(made) == fingerprint(dict(reversed(made.items()))) == 2847561566
+    assert fingerprint(made | {"rows": np.asfortranarray(rows)}) == fingerprint(made)
+    for key, other in ("rows", rows[::-1]), ("names", ["b", "a"]), ("text", np.array(["d", None])):
+        assert fingerprint(made | {key: other}) != fingerprint(made)
+
+
+def test_a_pack_that_was_not_told_whether_to_resume_runs_but_gives_no_state():
+    batches = ab.prefetch(ab.pack([{"x": [1]}], 2), "numpy")
+    assert steps(batches) == [1]
+    with pytest.raises(ab.BatchError, match="resumable=True"):
+        batches.state_dict()
 
 
 def test_a_prefetch_that_failed_to_load_does_not_pass_for_an_empty_one():
@@ -260,26 +355,26 @@ def endless(fails_at=None):
 
 
 @pytest.mark.parametrize("fails_at", [None, 1], ids=["endless", "with an error ahead"])
-@pytest.mark.parametrize("ending", ["break", "close", "throw"])
-def test_the_thread_ends_and_the_source_is_let_go_at_once(ending, fails_at, no_collector):
+@pytest.mark.parametrize("ending", ["break", "close"])
+def test_the_thread_ends_and_the_pass_is_let_go_at_once(ending, fails_at, no_collector):
     class Loader:
         def __iter__(self):
-            return endless(fails_at)
+            passes.add(running := endless(fails_at))
+            return running
 
-    before, loader = threads(), Loader()
-    alive, batches = weakref.ref(loader), ab.prefetch(loader, "numpy")
-    del loader
-    assert isinstance(batches, Generator) and threads() == before
-    next(batches)
+    before, passes = threads(), weakref.WeakSet()
+    batches = ab.prefetch(Loader(), "numpy")
+    assert threads() == before
+    for _ in batches:
+        assert len(passes) == 1
+        break
     if ending == "break":
         del batches
-    elif ending == "close":
-        batches.close()
-        assert list(batches) == []
     else:
-        with pytest.raises(OSError):
-            batches.throw(OSError())
-    assert alive() is None and threads() == before
+        batches.close()
+        with pytest.raises(ab.BatchError, match="is closed"):
+            next(batches)
+    assert not passes and threads() == before
 
 
 def test_an_error_comes_in_its_turn_and_leaves_the_state_of_the_last_batch():
@@ -287,7 +382,9 @@ def test_an_error_comes_in_its_turn_and_leaves_the_state_of_the_last_batch():
     assert steps(islice(batches, 2)) == [0, 1]
     with pytest.raises(KeyError):
         next(batches)
-    assert threads() == before and list(batches) == []
+    assert threads() == before
+    with pytest.raises(ab.BatchError, match="has stopped at an error"):
+        list(batches)
     rest = ab.prefetch(BATCHES, "numpy")
     rest.load_state_dict(batches.state_dict())
     assert steps(rest) == [2, 3, 4, 5]
@@ -364,12 +461,12 @@ def test_a_batch_moves_in_one_call_on_the_thread_and_is_waited_for_by_its_taker(
     batches = ab.prefetch(source(), adapter, size=2)
     for step, made in enumerate(islice(batches, 3)):
         assert made["x"].arrived and made["own"].arrived and made["kept"][0].arrived
-        assert type(made["kept"][1]) is type(made["text"]) is np.ndarray
+        assert made["kept"][1].arrived and type(made["text"]) is np.ndarray
         takes = [entry for entry in adapter.log.copy() if entry[0] == "take"]
         assert takes == [("take", n, taker) for n in range(step + 1)]
     batches.close()
     moves = [entry for entry in adapter.log if entry[0] == "move"]
-    assert moves == [("move", n, "anybatch-prefetch", 3) for n in range(len(moves))]
+    assert moves == [("move", n, "anybatch-prefetch", 4) for n in range(len(moves))]
     assert 3 <= len(moves) <= 5 and len(adapter.log) == len(moves) + 3
 
 
@@ -378,21 +475,4 @@ def test_a_batch_that_fails_to_arrive_ends_the_run_and_is_not_counted():
     state = batches.state_dict()
     with pytest.raises(OSError):
         next(batches)
-    assert threads() == before and list(batches) == [] and batches.state_dict() == state
-
-
-def test_an_array_that_the_target_refuses_is_named_unless_it_was_kept():
-    torch = pytest.importorskip("torch")
-    from anybatch_adapters.torch import TorchAdapter
-
-    class Picky(TorchAdapter):
-        def place(self, array):
-            if array.dtype == torch.float64:
-                raise ab.BatchError("this device has no float64")
-            return super().place(array)
-
-    wide = torch.ones(3, dtype=torch.float64)
-    with pytest.raises(ab.BatchError, match="'x' can't be moved: this device has no float64"):
-        next(ab.prefetch([{"x": wide}], Picky()))
-    (made,) = ab.prefetch([{"x": np.float32([1]), "kept": [wide]}], Picky())
-    assert torch.equal(made["x"], torch.ones(1)) and made["kept"][0] is wide
+    assert threads() == before and batches.state_dict() == state
