@@ -210,9 +210,8 @@ class TorchAdapter(Adapter):
         return recipe(self, array, carry)
 
     def _destination(self) -> torch.device:
-        return destination(
-            torch.device("cpu" if self.device is None else self.device), self._choice
-        )
+        device = "cpu" if self.device is None else self.device
+        return destination(torch.device(device), self._choice)
 
     def _check_loader(self, loader_pins: bool) -> None:
         if loader_pins and self.device not in (None, torch.device("cpu")):
@@ -256,12 +255,10 @@ class TorchAdapter(Adapter):
     def _can_pack(self, array: Any) -> bool:
         if isinstance(array, np.ndarray):
             return fits_a_block(array.nbytes)
-        if type(array) is not torch.Tensor or not (
-            is_block(array) and array.is_cpu and array.is_contiguous()
-        ):
+        if type(array) is not torch.Tensor or not is_block(array) or not array.is_cpu:
             return False
         is_values = array.dtype in NATIVE_IN_TORCH and self.on_host(array) and has_memory(array)
-        return is_values and fits_a_block(array.nbytes)
+        return is_values and array.is_contiguous() and fits_a_block(array.nbytes)
 
     def _packed(self, arrays: list[Any]) -> list[torch.Tensor]:
         values = [a if isinstance(a, np.ndarray) else a.numpy(force=True) for a in arrays]

@@ -51,6 +51,8 @@ def read_field(value: Any, key: Any, sample: int) -> tuple[Array, Labels]:
         (numbers,) = kernel.read_numbers([value])
         if numbers is not None:
             return numbers.view(Numbers), BARE
+        if _is_one_numpy_array(value):
+            return np.array(value), BARE
     array, labels = _read_other(value, key, sample)
     if array is None or not array.ndim:
         problem = f"is {shown(value)}, not an array with an axis or a list of numbers"
@@ -71,9 +73,8 @@ def join(parts: Sequence[Array], key: Any, samples: Sequence[int]) -> Array:
         dtypes = shorten(" and ".join(sorted({str(part.dtype) for part in parts})))
         advice = f"Its row, of {spans(samples)}, has {dtypes}. Cast it to one dtype in all samples."
         at_fault = [samples[place] for place in refusal.samples]
-        raise error(
-            type(refusal), str(key), refusal.problem, samples=at_fault, advice=advice
-        ) from None
+        kind, problem = type(refusal), refusal.problem
+        raise error(kind, str(key), problem, samples=at_fault, advice=advice) from refusal
 
 
 def fault(
@@ -85,6 +86,15 @@ def fault(
 
 def shown(value: Any) -> str:
     return shorten(reprlib.repr(value))  # repr itself fails on a deep nest
+
+
+def _is_one_numpy_array(items: Any) -> bool:
+    """Tell whether a list holds only NumPy's numbers, or its arrays, of one dtype and shape."""
+    first, *others = kernel.types(list(items)) or (object,)
+    if others or first is not np.ndarray:
+        return not others and issubclass(first, np.number) and first is not np.timedelta64
+    is_small = len(items) * items[0].size < _FEW_NUMBERS
+    return is_small and len({(item.dtype, item.shape) for item in items}) == 1
 
 
 def _read_other(value: Any, key: Any, sample: int) -> tuple[Array | None, Labels]:

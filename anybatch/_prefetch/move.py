@@ -8,7 +8,7 @@ import numpy as np
 
 from anybatch._dtypes.names import canonical
 from anybatch._emit.target import fit_to_emit
-from anybatch._errors import BatchError, ShapeError, error
+from anybatch._errors import BatchError, ShapeError, StructureError, error
 from anybatch._frameworks.adapter import Adapter
 from anybatch._frameworks.lookup import owner_of
 from anybatch._resuming.fingerprint import is_plain_list
@@ -72,6 +72,9 @@ def _split(
 
     The others are replicated, which changes no value. Across processes, their values are compared.
     """
+    known = {above for path, _ in shapes for above in [path, *prefixes(path)]}
+    if unknown := sorted(replicate - known):
+        raise error(StructureError, unknown[0], "is named by replicate=, but holds no array")
     lists = set()
 
     def note_list(path: str, container: Any) -> bool:
@@ -81,17 +84,17 @@ def _split(
 
     map_tree(lambda path, node: node, batch, is_leaf=note_list)
     free = {path: s for path, s in shapes if replicate.isdisjoint([path, *prefixes(path)])}
-    in_lists = [path for path in free if not lists.isdisjoint(prefixes(path))]
+    in_lists = {path for path in free if not lists.isdisjoint(prefixes(path))}
     if in_lists and target.spans_processes:
         problem = "lies in a list, which may be one of samples or of fields"
         advice = "Across processes, drop a list of samples, and make a list of fields a tuple."
-        raise error(ShapeError, in_lists[0], problem, advice=advice)
+        raise error(ShapeError, min(in_lists), problem, advice=advice)
 
-    fields = {path: free[path] for path in free.keys() - in_lists} or free
-    counts = Counter(shape[0] for path, shape in free.items() if shape and path in fields)
+    fields = {path: shape for path, shape in free.items() if path not in in_lists} or free
+    counts = Counter(shape[0] for shape in fields.values() if shape)
     rows = max(counts, key=lambda size: (counts[size], size % target.shards[0] == 0), default=None)
-    for path, shape in free.items():
-        if shape[:1] == (rows,) and path in fields:
+    for path, shape in fields.items():
+        if shape[:1] == (rows,):
             _check_shards(path, shape, target)
     return [path in free and shape[:1] == (rows,) for path, shape in shapes]
 

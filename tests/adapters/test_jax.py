@@ -205,6 +205,8 @@ def test_prefetch_fails_clearly(sharding):
         list(prefetch([{"a": {"id": np.array([2**40])}}]))
     with pytest.raises(ab.ShapeError, match="rows="):
         list(prefetch([{"x": np.ones(6)}], sharding))
+    with pytest.raises(ab.StructureError, match="'y' is named by replicate="):
+        list(prefetch([{"x": np.ones(4)}], sharding, replicate="y"))
     with pytest.raises(ab.BatchError, match="size"):
         prefetch([], size=0)
     with pytest.raises(ZeroDivisionError):

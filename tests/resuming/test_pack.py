@@ -200,6 +200,7 @@ def test_a_source_may_reuse_its_memory():
         memoryview(np.arange(6).reshape(3, 2)),
         array_api_strict.asarray([[0, 1], [2, 3], [4, 5]]),
         ((0, 1), (2, 3), (4, 5)),
+        list(np.arange(6).reshape(3, 2)),
         [np.array([0, 1]), [np.int8(2), 3], (4, 5)],
     ],
 )
@@ -230,6 +231,7 @@ def test_added_keys_may_be_renamed_or_left_out():
         (np.uint8([200]), np.int8([-1]), np.int16([200, -1, 0])),
         (np.int32([2**24 + 1]), np.float32([0.5]), np.float64([2**24 + 1, 0.5, 0])),
         (np.uint64([2**63 - 1]), np.int8([-1]), np.int64([2**63 - 1, -1, 0])),
+        ([np.float32(0.5)], [np.float32(2)], np.float32([0.5, 2, 0])),
         ([True], [False], np.array([True, False, False])),
         ([2**60], [0.5], np.float64([2**60, 0.5, 0])),
         ([1j], [2], np.complex128([1j, 2, 0])),
