@@ -92,7 +92,7 @@ def _is_one_numpy_array(items: Any) -> bool:
     """Tell whether a list holds only NumPy's numbers, or its arrays, of one dtype and shape."""
     first, *others = kernel.types(list(items)) or (object,)
     if others or first is not np.ndarray:
-        return not others and issubclass(first, np.number) and first is not np.timedelta64
+        return not others and issubclass(first, np.number) and items[0].dtype.kind != "m"
     is_small = len(items) * items[0].size < _FEW_NUMBERS
     return is_small and len({(item.dtype, item.shape) for item in items}) == 1
 

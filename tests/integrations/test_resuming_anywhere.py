@@ -7,7 +7,7 @@ is never refused.
 import pickle
 import random
 from functools import cache
-from itertools import count, islice
+from itertools import islice
 
 import datasets
 import grain
@@ -28,11 +28,12 @@ COUNT, EPOCHS, TRIALS = 30, 2, 6
 SAMPLES = [{"ids": [n] * 3} for n in range(1, COUNT + 1)]
 IN_LINE = grain.ReadOptions(num_threads=0, prefetch_buffer_size=0)
 COLLATE = ab.Batcher()
-fresh_seeds = count()  # as an unseeded shuffle draws another in each run
+fresh_seeds = random.Random()  # as an unseeded shuffle draws another in each run
 
 
 @pytest.fixture(autouse=True)
-def _many_starts(monkeypatch):
+def _many_starts_and_the_same_seeds(monkeypatch):
+    fresh_seeds.seed(0)
     monkeypatch.setattr(resumable, "_SAMPLES_APART", 5)
     monkeypatch.setattr(resumable, "_SHARE_OF_TIME", float("inf"))
 
@@ -65,8 +66,8 @@ STREAMS = {
     "ordered, with a state": lambda: table().to_iterable_dataset(num_shards=2),
     "seeded": lambda: shuffled(0),
     "seeded, with a state": lambda: grain_samples(0),
-    "unseeded": lambda: shuffled(next(fresh_seeds)),
-    "unseeded, with a state": lambda: grain_samples(next(fresh_seeds)),
+    "unseeded": lambda: shuffled(fresh_seeds.getrandbits(31)),
+    "unseeded, with a state": lambda: grain_samples(fresh_seeds.getrandbits(31)),
     "buffered": buffered,
     "hidden buffer": lambda: Rerun(buffered()),
 }
@@ -178,7 +179,7 @@ def sampled(kind):
 
 
 def unseeded(kind):
-    torch.manual_seed(next(fresh_seeds))
+    torch.manual_seed(fresh_seeds.getrandbits(31))
     return loader_of(kind, shuffle=True)
 
 
