@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from anybatch._diagnose.code import UNWRITABLE, is_writable
+from anybatch._diagnose.code import Unwritable, value_code
 from anybatch._diagnose.counts import Samples
 from anybatch._diagnose.findings import either, problem
-from anybatch._diagnose.judge import Verdict, is_about_gaps
+from anybatch._diagnose.judge import Verdict
 from anybatch._diagnose.report import Note, Problem
 from anybatch._diagnose.survey import FieldSurvey, Group, Survey, samples_in
 from anybatch._diagnose.values import zeros
@@ -24,7 +24,8 @@ from anybatch._trees.kinds import EMPTY, GAP, KEPT, LIST, MAPPING, NONE, NUMERIC
 _ROW_MASK = "real"
 _COMPILES = "so a step would compile again"
 _GIVE_AN_EXAMPLE = "Give Batcher an example that has it"
-_DROPPED = object()  # the example of a field that is left out
+_DROPPED = object()  # in an example, for a field that is left out
+_UNWRITABLE = object()  # and for one that no code builds
 
 
 @dataclass
@@ -58,57 +59,53 @@ class Advisor:
         if to is None and len(frameworks) > 1:  # never JAX, which would round
             to = "torch" if "torch" in frameworks else "numpy"
         self._to, self._target = to, resolve("numpy" if to is None else to).unsharded()
-        self._targets = [self._target, *(frameworks.values() if to is None else ())]
-        self._for_jax = any(target.name == "jax" for target in self._targets)
+        targets = [self._target, *(frameworks.values() if to is None else ())]
+        self._for_jax = any(target.name == "jax" for target in targets)
         uses = Counter(one.path for one in fields)
         self._unnameable = {path for path, count in uses.items() if count > 1 or "*" in path}
-        self._verdicts: dict[FieldSurvey, Verdict] = {}
-        self._with_example = True
-
-    def verdict(self, field: FieldSurvey) -> Verdict | None:
-        """Return what a `Batcher` makes of a field, or `None` if it counts as `Same`."""
-        if field.static_values and self._for_jax:
-            return None
-        if field not in self._verdicts:
-            self._verdicts[field] = Verdict(field, self._targets)
-        return self._verdicts[field]
+        self._with_example = False
+        self.verdicts = {one: Verdict(one, targets) for one in fields}
 
     def advise(self) -> tuple[dict[str, Any], list[Problem]]:
         """Return keyword arguments for a `Batcher`, and the notes and problems of the target."""
-        root = self._survey.root
-        advice = self._fixed(root) if self._fixes_batches else self._lossless(root)
-        if self._fixes_batches and not (advice.needs_example and is_writable(advice.example)):
-            self._with_example = False  # some rules suit only a `Batcher` that has one
-            advice = self._fixed(root)
-        options = {"rules": advice.rules, "missing": advice.missing}
-        options = {name: entries for name, entries in options.items() if entries}
-        chosen: dict[str, Any] = options if self._to is None else {"to": self._to, **options}
+        root, options = self._survey.root, {} if self._to is None else {"to": self._to}
+        advice = self._for_all_batches(root) if self._fixes_batches else self._lossless(root)
+        entries = {"rules": advice.rules, "missing": advice.missing}
+        options |= {name: value for name, value in entries.items() if value}
         if self._survey.none_samples.count:
-            chosen["skip_none"] = True
+            options["skip_none"] = True
+        if self._with_example:
+            options["example"] = advice.example
         if self._fixes_batches:
-            if self._with_example:
-                chosen["example"] = advice.example
             if root.has_room_for(_ROW_MASK):
-                chosen["row_mask"] = _ROW_MASK
-            cure = "rows fills it up" if "row_mask" in chosen else "have the loader drop it"
+                options["row_mask"] = _ROW_MASK
+            cure = "rows fills it up" if "row_mask" in options else "have the loader drop it"
             advice.note("", f"may be in a short last batch, {_COMPILES}: {cure}")
-        return chosen, advice.remarks
+        return options, advice.remarks
 
     def _lossless(self, field: FieldSurvey) -> Advice:
         """Return the least with which any of a field's values can be batched together."""
-        keep, verdict = Advice(rules={field.path: Keep()}), self.verdict(field)
-        if verdict is None:
-            return keep if len(field.static_values) > 1 else Advice()
-        if GAP in field.kinds or any(map(is_about_gaps, verdict.refused.values())):
+        keep, verdict = Advice(rules={field.path: Keep()}), self.verdicts[field]
+        if GAP in field.kinds or verdict.gaps:
             return Advice(missing={field.path: "keep"})  # "fill" would pass zeros off as data
-        if verdict.refused or verdict.uneven or field.too_many:
+        if verdict.must_be_kept:
             return keep
         advice = Advice(rules=verdict.rules)
-        for child in () if advice.rules else field.children.values():
+        for child in () if advice.rules or verdict.is_static else field.children.values():
             if self._is_unnameable(child, below := self._lossless(child)):
                 return keep
             advice.include(below)
         return advice
+
+    def _for_all_batches(self, root: FieldSurvey) -> Advice:
+        """Advise with an example if one is needed and can be printed, and else without."""
+        self._with_example = True
+        if (advice := self._fixed(root)).needs_example:
+            with suppress(Unwritable):
+                value_code(advice.example, set())
+                return advice
+        self._with_example = False
+        return self._fixed(root)
 
     def _is_unnameable(self, field: FieldSurvey, advice: Advice) -> bool:
         """Tell whether a field needs options, but its path would match other fields too."""
@@ -116,17 +113,16 @@ class Advisor:
 
     def _fixed(self, field: FieldSurvey, optional: bool = False) -> Advice:
         """Return what makes a field the same in all batches. `optional` is for its container."""
-        verdict, kinds = self.verdict(field), field.kinds - {GAP, NONE}
-        if verdict is None:
-            if len(field.static_values) > 1:
-                return self._kept(field, "Or batch only samples that agree on it")
+        verdict, kinds = self.verdicts[field], field.kinds - {GAP, NONE}
+        if verdict.must_be_kept:
+            cure = self._target.narrowing_advice
+            cure = cure if any(cure in str(error) for error in verdict.refused.values()) else ""
+            agree = "Or batch only samples that agree on it"
+            return self._kept(field, agree if verdict.is_static else cure)
+        if verdict.is_static:
             return Advice(example=field.static_values[0][0])
         if not kinds:
             return Advice(missing={field.path: "keep"} if GAP in field.kinds else {})
-        errors = [error for error in verdict.refused.values() if not is_about_gaps(error)]
-        if errors or verdict.uneven or field.too_many:
-            cure = self._target.narrowing_advice
-            return self._kept(field, cure if any(cure in str(error) for error in errors) else "")
         if kinds <= {KEPT, EMPTY} and not verdict.rules:
             # Without a rule, a batch in which all are `None` would have no list.
             return self._kept(field, needs_rule=NONE in field.kinds)
@@ -180,7 +176,7 @@ class Advisor:
             advice.remarks.insert(0, problem(path, description, in_a_graph))
             return advice
         if any(name != path or type(rule) is not Pad for name, rule in verdict.rules.items()):
-            advice.rules, advice.example = verdict.rules, UNWRITABLE
+            advice.rules, advice.example = verdict.rules, _UNWRITABLE
             advice.note(path, f"varies in size, {_COMPILES}: give its rule a size")
             return advice
 
@@ -279,8 +275,6 @@ def _fixing_rule(shape: tuple[int, ...], axes: tuple[int, ...], mask: bool, dtyp
 
 def _example_container(group: Group, children: dict[Any, Any]) -> Any:
     """Build a container like those of a group, by the call that the printed code will make."""
-    if any(child is UNWRITABLE for child in children.values()):
-        return UNWRITABLE
     present = {key: child for key, child in children.items() if child is not _DROPPED}
     if group.form.kind is MAPPING:
         with suppress(Exception):  # a subclass whose constructor takes other arguments
@@ -294,4 +288,4 @@ def _example_container(group: Group, children: dict[Any, Any]) -> Any:
         own = record.cls(**complete)
         if split(own).keys() == complete.keys() and container_of(own)[1] == record.context:
             return own
-    return UNWRITABLE
+    return _UNWRITABLE

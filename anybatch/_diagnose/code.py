@@ -12,28 +12,34 @@ from anybatch._frameworks.adapter import Adapter
 from anybatch._options.rules import RULE_CLASSES, given
 from anybatch._trees.containers import is_record, split
 
-_PLAIN_TYPES = (str, bytes, bool, int, float, type(None))
-_SOME_BATCH_SIZE = 32
-UNWRITABLE = object()  # stands for a part of an example that no code builds
+_PLAIN_TYPES = (str, bytes, bool, int, float, type(None), *RULE_CLASSES)
 
 
-class _Unwritable(Exception):
+class Unwritable(Exception):
     """No code is known that builds a value."""
 
 
 def batcher_code(options: Mapping[str, Any]) -> list[str]:
     """Return the lines that build a `Batcher` with these options, with their imports."""
-    writer = _Writer()
-    arguments = [line for name, value in options.items() for line in writer.argument(name, value)]
-    rules = [one for rule in options.get("rules", {}).values() for one in nested(rule)]
-    rule_names = sorted({type(rule).__name__ for rule in rules})
-    lines = [f"from anybatch import {', '.join(['Batcher', *rule_names])}", *sorted(writer.imports)]
+    imports: set[str] = set()
+    arguments = []
+    for name, value in options.items():
+        if isinstance(value, Adapter):
+            arguments += [f"{name}={_class_code(type(value), imports)}(),  # with your arguments"]
+        elif type(value) is dict and len(value) > 1:
+            arguments += [f"{name}={{", *(f"    {one}," for one in _entries(value, imports)), "},"]
+        else:
+            arguments += [f"{name}={value_code(value, imports)},"]
+    rules = {
+        type(one).__name__ for rule in options.get("rules", {}).values() for one in nested(rule)
+    }
+    lines = [f"from anybatch import {', '.join(['Batcher', *sorted(rules)])}", *sorted(imports)]
     if "row_mask" in options:  # a dataset doesn't know its batch size, so no option has `rows`
-        lines.append(f"batch_size = {_SOME_BATCH_SIZE}  # set this to the loader's")
-        arguments.append("    rows=batch_size,")
+        lines.append("batch_size = 32  # set this to the loader's")
+        arguments.append("rows=batch_size,")
     if not arguments:
         return [*lines, "collate = Batcher()"]
-    return [*lines, "collate = Batcher(", *arguments, ")"]
+    return [*lines, "collate = Batcher(", *(f"    {line}" for line in arguments), ")"]
 
 
 def nested(rule: Any) -> Iterator[Any]:
@@ -44,70 +50,37 @@ def nested(rule: Any) -> Iterator[Any]:
             yield from nested(argument)
 
 
-def value_code(value: Any) -> str:
-    """Return the code for a rule or an example, without its imports."""
-    return _Writer().value(value)
+def value_code(value: Any, imports: set[str]) -> str:
+    """Return the code for a value, and add the imports that it needs. Raises `Unwritable`."""
+    cls: type = type(value)
+    if cls in _PLAIN_TYPES:
+        return as_code(value)
+    if cls is ModuleType:
+        imports.add(f"import {value.__name__}")
+        return value.__name__
+    if cls is np.ndarray and not value.any():
+        imports.add("import numpy as np")
+        return f"np.zeros({value.shape}, {as_code(dtype_name(value.dtype))})"
+    if is_record(cls):
+        fields = [f"{name}={value_code(child, imports)}" for name, child in split(value).items()]
+        return f"{_class_code(cls, imports)}({', '.join(fields)})"
+    if isinstance(value, dict):
+        code = f"{{{', '.join(_entries(value, imports))}}}"
+        return code if cls is dict else f"{_class_code(cls, imports)}({code})"
+    if cls is list or cls is tuple:
+        inside = ", ".join(value_code(item, imports) for item in value)
+        return f"[{inside}]" if cls is list else f"({inside}{',' if len(value) == 1 else ''})"
+    raise Unwritable
 
 
-def is_writable(example: Any) -> bool:
-    """Tell whether there is code for an example."""
-    try:
-        value_code(example)
-    except _Unwritable:
-        return False
-    return True
+def _entries(mapping: dict[Any, Any], imports: set[str]) -> list[str]:
+    return [f"{value_code(k, imports)}: {value_code(v, imports)}" for k, v in mapping.items()]
 
 
-class _Writer:
-    """Writes values as code, and collects the imports that the code needs."""
-
-    def __init__(self) -> None:
-        self.imports: set[str] = set()
-
-    def argument(self, name: str, value: Any) -> list[str]:
-        """Return the lines of a keyword argument. A dict of several entries gets one for each."""
-        if isinstance(value, Adapter):
-            return [f"    {name}={self._class(type(value))}(),  # with your arguments"]
-        if type(value) is not dict or len(value) < 2:
-            return [f"    {name}={self.value(value)},"]
-        entries = [f"        {entry}," for entry in self._entries(value)]
-        return [f"    {name}={{", *entries, "    },"]
-
-    def value(self, value: Any) -> str:
-        cls: type = type(value)
-        if cls in _PLAIN_TYPES or cls in RULE_CLASSES:
-            return as_code(value)
-        if cls is ModuleType:
-            self.imports.add(f"import {value.__name__}")
-            return value.__name__
-        if cls is np.ndarray and not value.any():
-            self.imports.add("import numpy as np")
-            return f"np.zeros({value.shape}, {as_code(dtype_name(value.dtype))})"
-        if cls is dict:
-            return f"{{{', '.join(self._entries(value))}}}"
-        if isinstance(value, dict) and not is_record(cls):
-            return f"{self._class(cls)}({self.value(dict(value))})"
-        if cls is list or cls is tuple:
-            return self._sequence(value)
-        if is_record(cls):
-            fields = [f"{name}={self.value(child)}" for name, child in split(value).items()]
-            return f"{self._class(cls)}({', '.join(fields)})"
-        raise _Unwritable
-
-    def _entries(self, mapping: dict[Any, Any]) -> list[str]:
-        return [f"{self.value(key)}: {self.value(child)}" for key, child in mapping.items()]
-
-    def _sequence(self, items: list[Any] | tuple[Any, ...]) -> str:
-        inside = ", ".join(map(self.value, items))
-        if isinstance(items, list):
-            return f"[{inside}]"
-        return f"({inside},)" if len(items) == 1 else f"({inside})"
-
-    def _class(self, cls: type) -> str:
-        """Return the name of a class. One that can't be imported is the reader's own."""
-        name = cls.__qualname__
-        if "<locals>" in name:
-            return cls.__name__
-        if cls.__module__ != "__main__":
-            self.imports.add(f"from {cls.__module__} import {name.partition('.')[0]}")
-        return name
+def _class_code(cls: type, imports: set[str]) -> str:
+    """Return the name of a class. One that can't be imported is the reader's own."""
+    if "<locals>" in cls.__qualname__:
+        return cls.__name__
+    if cls.__module__ != "__main__":
+        imports.add(f"from {cls.__module__} import {cls.__qualname__.partition('.')[0]}")
+    return cls.__qualname__

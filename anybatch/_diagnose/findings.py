@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from anybatch._diagnose.counts import Axis, Samples, few_off, union
-from anybatch._diagnose.judge import Verdict, is_about_gaps
+from anybatch._diagnose.judge import Verdict
 from anybatch._diagnose.report import Field, Problem
 from anybatch._diagnose.survey import FieldSurvey, Group, Survey, samples_by, samples_in
 from anybatch._diagnose.values import Form
@@ -55,9 +55,9 @@ def sample_problems(survey: Survey) -> Iterator[Problem]:
         yield problem("", "is missing: the dataset is empty", Samples())
 
 
-def field_problems(field: FieldSurvey, verdict: Verdict | None) -> Iterator[Problem]:
-    """Yield the problems of one field. A static field has no verdict."""
-    if verdict is None:
+def field_problems(field: FieldSurvey, verdict: Verdict) -> Iterator[Problem]:
+    """Yield the problems of one field."""
+    if verdict.is_static:
         _, *others = sorted((one for _, one in field.static_values), key=lambda one: -one.count)
         found = [("is static under JAX, but differs between samples", union(others))]
     else:
@@ -92,12 +92,10 @@ def _listed_axes(field: FieldSurvey) -> list[Axis]:
 def _refused(field: FieldSurvey, verdict: Verdict) -> Iterator[tuple[str, Samples]]:
     """Describe the values that a `Batcher` refuses beside the others, in its own words."""
     usual = verdict.accepted[0].form if verdict.accepted else None
-    unreadable, gaps, by_error = [], [], defaultdict(list)
+    unreadable, by_error = [], defaultdict(list)
     for group, error in verdict.refused.items():
         if group.form.unreadable:
             unreadable.append(group)
-        elif is_about_gaps(error):
-            gaps.append(group)
         elif not (usual and usual.items and group.form.kind is usual.kind and not _is_leaf(field)):
             by_error[error.problem.partition("\n")[0]].append(group)  # else its item is blamed
     if unreadable:
@@ -107,7 +105,7 @@ def _refused(field: FieldSurvey, verdict: Verdict) -> Iterator[tuple[str, Sample
     for description, groups in by_error.items():
         odd = [group.form for group in groups]
         yield _contrasted(description, odd, usual) if usual else description, samples_in(groups)
-    if gaps:  # the smaller side is named
+    if gaps := verdict.gaps:  # the smaller side is named
         having, lacking = samples_in(verdict.accepted), samples_in(gaps)
         ways = sorted("missing" if group.form.kind is GAP else "None" for group in gaps)
         if 0 < having.count < lacking.count:

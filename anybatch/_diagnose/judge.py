@@ -28,23 +28,35 @@ class Verdict:
     The groups join one by one, the commonest first. One that no rule lets in is refused.
 
     Attributes:
+        is_static: Whether the field counts as `Same`, as a static one does under JAX.
         accepted: The groups that go together.
-        refused: The error for each of the others.
-        uneven: Whether the accepted are lists or tuples of several lengths that make no array.
+        gaps: The groups that are refused for being absent or `None`.
+        refused: The error for each of the other groups.
     """
 
     def __init__(self, field: FieldSurvey, targets: Sequence[Adapter]) -> None:
         self._field, self._targets = field, targets
         self._key = _KEY if field.parent else ""
         self._rules: dict[str, Any] = {}
+        self._uneven = False  # lists or tuples differ in length, and no rule makes them an array
+        self.is_static = bool(field.static_values) and any(one.name == "jax" for one in targets)
         self.accepted: list[Group] = []
+        self.gaps: list[Group] = []
         self.refused: dict[Group, BatchError] = {}
-        self.uneven = False
-        for group in field.groups:
-            if error := self._let_in(group):
-                self.refused[group] = error
-            else:
+        for group in () if self.is_static else field.groups:
+            if (error := self._let_in(group)) is None:
                 self.accepted.append(group)
+            elif any("missing" in fix.options for fix in error._fixes):
+                self.gaps.append(group)
+            else:
+                self.refused[group] = error
+
+    @property
+    def must_be_kept(self) -> bool:
+        """Whether only a per-sample list holds all its values."""
+        if self.is_static:
+            return len(self._field.static_values) > 1
+        return bool(self.refused or self._uneven or self._field.too_many)
 
     @property
     def rules(self) -> dict[str, Any]:
@@ -65,7 +77,7 @@ class Verdict:
             if rules in tried:
                 if rules or not _differ_in_length(refusal):
                     return refusal.error
-                self.uneven = True
+                self._uneven = True
             tried.append(rules)
             refusal = self._first_refusal(groups, rules)
         self._rules = tried[-1]
@@ -73,7 +85,7 @@ class Verdict:
 
     def _cure(self, refusal: _Refusal) -> dict[str, Any]:
         """Return the rules to try next: mostly, the first fix of the error that loses nothing."""
-        if self.uneven:
+        if self._uneven:
             return {}
         if fix := next(filter(self._is_lossless, refusal.error._fixes), None):
             return fix.options["rules"]
@@ -99,24 +111,25 @@ class Verdict:
         self, groups: list[Group], rules: dict[str, Any], start: int = 0
     ) -> _Refusal | None:
         """Try each group from `start` on: alone, beside each before it, and beside all of those."""
+        batchers = [Batcher(to=target, rules=rules, max_bytes=0) for target in self._targets]
         for end, group in enumerate(groups[start:], start + 1):
             # A pair may fail where the whole doesn't: uint64 and int64 meet only beside a float.
             pairs = [[other, group] for other in groups[: end - 1]]
             for some in [[group], *pairs, *[groups[:end]] * (end > 2)]:
                 try:
-                    self._try(some, rules)
+                    self._try(some, rules, batchers)
                 except BatchError as error:
                     refusal = _Refusal(some, error)
-                    if not (self.uneven and _differ_in_length(refusal)):
+                    if not (self._uneven and _differ_in_length(refusal)):
                         return refusal
         return None
 
-    def _try(self, groups: list[Group], rules: dict[str, Any]) -> None:
+    def _try(self, groups: list[Group], rules: dict[str, Any], batchers: list[Batcher]) -> None:
         """Raise what a batch of these groups' values would, without making it."""
         specimens = [self._sample(one) for group in groups for one in group.specimens]
-        for target in self._targets:
+        for collate in batchers:
             try:
-                Batcher(to=target, rules=rules, max_bytes=0)(specimens)
+                collate(specimens)
             except BatchError as error:
                 only_too_large = type(error) is BatchError and "max_bytes" in error.problem
                 in_a_child = error.path != self._key and self._field.children and not rules
@@ -139,11 +152,6 @@ class Verdict:
         if not self._key:
             return value
         return {} if value is ABSENT else {self._key: value}
-
-
-def is_about_gaps(error: BatchError) -> bool:
-    """Tell whether an error is that a field is absent or `None` in some samples."""
-    return any("missing" in fix.options for fix in error._fixes)
 
 
 def _differ_in_length(refusal: _Refusal) -> bool:

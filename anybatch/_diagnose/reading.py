@@ -1,6 +1,7 @@
 """Reading a sample once, into a `Value` for each of its parts."""
 
 import math
+from bisect import bisect
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import chain
@@ -12,15 +13,7 @@ from anybatch._batcher import Batcher
 from anybatch._columns.foreign import read_foreign
 from anybatch._columns.labels import BARE
 from anybatch._columns.sparse import Sparse, from_scipy, from_torch, is_sparse
-from anybatch._diagnose.values import (
-    HARMLESS,
-    Form,
-    RecordClass,
-    Unreadable,
-    Value,
-    unfit_values,
-    zeros,
-)
+from anybatch._diagnose.values import Form, RecordClass, Unreadable, Value, unfit_values, zeros
 from anybatch._dtypes.join import KIND_RANK
 from anybatch._dtypes.names import DType, dtype_name, dtype_of, number_kind
 from anybatch._errors import BatchError
@@ -36,6 +29,8 @@ from anybatch._trees.walk import is_container
 _MOST_LIST_BYTES = 256 << 20
 _BYTES_PER_LIST, _BYTES_PER_ITEM = 200, 8
 _MOST_NUMBERS_HELD = 1 << 16  # as a list, in one specimen
+_FEW_NUMBERS, _PLAIN_NUMBERS = 500, {bool, int, float}  # Python is then quicker than a `Batcher`
+_BOUNDS = (-(2**53), -(2**31), 0, 2**31, 2**32, 2**53)  # between two, a cast changes all or none
 _SEQUENCES = {LIST, TUPLE}
 _NONE = Value(Form(kinds.NONE, "None"))
 
@@ -54,7 +49,7 @@ class Reader:
     def __init__(self, dense: bool) -> None:
         self._dense = dense
         self._join = Batcher(to="numpy", threads=1)  # makes one array of a flat list of numbers
-        self._small_numbers: dict[tuple[type, bool], Value] = {}
+        self._known: dict[Any, Value] = {}  # of short lists of Python's numbers
         self._containers: dict[tuple[int, int], Value] = {}  # of this sample, by id and depth
 
     def read(self, sample: Any, depth: int = 0) -> Value:
@@ -90,8 +85,8 @@ class Reader:
 
     def _read(self, value: Any, depth: int) -> Value:
         kind = kinds.kind_of(value)
-        if kind is NUMBER:
-            return self._number(value)
+        if kind is NUMBER and (number := self._numbers(value, NUMBER)):
+            return number
         if kind in kinds.CONTAINERS or isinstance(value, Rows):
             if (id(value), depth) not in self._containers:
                 self._containers[id(value), depth] = self._container(value, kind, depth)
@@ -121,7 +116,7 @@ class Reader:
             described = value if array is None else array  # it is on a device, or in a graph
             shape, dtype = tuple(described.shape), dtype_of(described)
         except Exception as error:
-            return Value(Form(kind, name, unreadable=True), Unreadable(str(error)))
+            return _unreadable(Form(kind, name), str(error))
         entries = array.entries if isinstance(array, Sparse) else array
         unfit = {} if entries is None else unfit_values(np.asarray(entries))
         dtype_label, number_rank, zero = _about(dtype)
@@ -141,36 +136,52 @@ class Reader:
         )
         return Value(form, dtype, shape, math.prod(shape), (zero, *unfit.values()))
 
-    def _number(self, number: Any) -> Value:
-        if isinstance(number, complex) or abs(number) >= HARMLESS:
-            return self._numbers(number, NUMBER)
-        key = type(number), number < 0  # all small numbers of one class and sign are alike
-        if key not in self._small_numbers:
-            self._small_numbers[key] = self._numbers(number, NUMBER)
-        return self._small_numbers[key]
-
-    def _numbers(self, value: Any, kind: str) -> Value:
-        """Read a Python number, or nested lists of numbers, one level at a time."""
-        name, level, shape, ragged = type(value).__name__, [value], [], False
-        while (found := kinds.item_kinds(level)) <= _SEQUENCES and level:
-            lengths = set(map(len, level))
+    def _numbers(self, value: Any, kind: str, most_items: float = math.inf) -> Value | None:
+        """Read nested lists a level at a time, if they hold numbers and are not too many."""
+        level, found, shape, ragged, list_bytes = [value], {kinds.kind_of(value)}, [], False, 0
+        while found and found <= _SEQUENCES and len(shape) < MAX_DEPTH:
+            lengths = list(map(len, level))
+            if sum(lengths) > most_items:
+                return None
             shape.append(max(lengths))
-            ragged |= len(lengths) > 1
+            ragged |= min(lengths) < shape[-1]
+            list_bytes += _BYTES_PER_LIST * len(level) + _BYTES_PER_ITEM * sum(lengths)
             level = level[0] if len(level) == 1 else list(chain.from_iterable(level))
-        try:
-            array = self._join(level)
-        except BatchError as error:
-            return Value(Form(kind, name, unreadable=True), Unreadable(error.problem))
-        flat, python = self._array(array, kind, depth=1), found == {NUMBER}
-        negative = python and array.dtype.kind == "i" and bool(array.min() < 0)
-        numbers = [number.item() for number in flat.numbers] if python else flat.numbers
-        form = flat.form._replace(
-            type_name=name, rank=len(shape), python=python, negative=negative, ragged_inside=ragged
+            found = kinds.item_kinds(level)
+        if not (found and found <= NUMBERS):
+            return None
+        form = Form(kind, type(value).__name__, rank=len(shape), ragged_inside=ragged)
+        flat = self._flat(level, form, python=found == {NUMBER})
+        if flat.form.unreadable:
+            return flat
+        return Value(
+            flat.form, value, tuple(shape), len(level), flat.numbers, list_bytes=list_bytes
         )
-        return Value(form, value, tuple(shape), len(level), (*numbers, *[-1] * negative))
+
+    def _flat(self, level: list[Any], form: Form, python: bool) -> Value:
+        """Complete a form by its numbers. Python's are alike if their classes and ranges are."""
+        key = None
+        if len(level) <= _FEW_NUMBERS and (types := frozenset(map(type, level))) <= _PLAIN_NUMBERS:
+            low, high = bisect(_BOUNDS, min(level)), bisect(_BOUNDS, max(level))
+            key = (form, types, low, high) if low > 0 and high < len(_BOUNDS) else None
+        if key in self._known:
+            return self._known[key]
+        try:  # some numbers are repeated, so that the lengths are few and their plans remembered
+            array = self._join([level + level[: -len(level) % _FEW_NUMBERS]])
+        except BatchError as error:
+            return _unreadable(form, error.problem)
+        unfit, (dtype, number_rank, zero) = unfit_values(array), _about(array.dtype)
+        negative = python and array.dtype.kind == "i" and bool(array.min() < 0)
+        numbers = [one.item() if python else one for one in (zero, *unfit.values())]
+        form = form._replace(dtype=dtype, number_rank=number_rank, unfit=frozenset(unfit))
+        form = form._replace(python=python, negative=negative, labels=BARE)
+        flat = Value(form, numbers=(*numbers, -1) if negative else tuple(numbers))
+        return self._known.setdefault(key, flat) if key else flat
 
     def _container(self, value: Any, kind: str, depth: int) -> Value:
         if kind is LIST:
+            if numbers := self._numbers(value, ARRAY, _MOST_NUMBERS_HELD):  # the common case
+                return numbers
             kind = kinds.kind_of_sequence(value, min(depth, 1))
             if kind in (ARRAY, KEPT):
                 return self._list_without_fields(value, kind, depth)
@@ -198,7 +209,8 @@ class Reader:
         list_bytes = _list_bytes(items, depth, {})
         _check_size(0, list_bytes)
         if kind is ARRAY:
-            return self._numbers(items, ARRAY)._replace(list_bytes=list_bytes)
+            mixed = _unreadable(Form(ARRAY, type(items).__name__), "holds items of different rank")
+            return self._numbers(items, ARRAY) or mixed
         copied(items, depth)  # as a batch would, which finds cycles
         form = Form(KEPT, type(items).__name__, holding=next(_non_numbers(items), None))
         return Value(form, items, (len(items),), list_bytes=list_bytes)
@@ -227,6 +239,10 @@ def _as_sequence(value: Value, depth: int) -> Value:
     numbers = tuple(chain.from_iterable({item.form: item.numbers for item in items}.values()))
     elements = sum(item.elements for item in items)
     return value._replace(form=form, shape=shape, elements=elements, numbers=numbers)
+
+
+def _unreadable(form: Form, reason: str) -> Value:
+    return Value(Form(form.kind, form.type_name, unreadable=True), Unreadable(reason))
 
 
 def _check_size(field_count: int, list_bytes: int) -> None:

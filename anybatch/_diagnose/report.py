@@ -102,7 +102,7 @@ class Report:
             [head],
             _table_lines(self),
             _problem_lines(self.problems, "problems"),
-            _note_lines(self.notes),
+            ["Notes:", *_problem_lines(self.notes, "notes")] if self.notes else [],
             batcher_code(self.options),
         ]
         return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
@@ -114,7 +114,7 @@ def as_json(report: Report) -> dict[str, Any]:
     if "rules" in options:
         options["rules"] = {path: repr(rule) for path, rule in options["rules"].items()}
     if "example" in options:
-        options["example"] = value_code(options["example"])
+        options["example"] = value_code(options["example"], set())
     data = {
         "samples": report._count,
         "fields": {path: asdict(field) for path, field in report.fields.items()},
@@ -124,10 +124,6 @@ def as_json(report: Report) -> dict[str, Any]:
     if report.notes:
         data["notes"] = [{"path": one.path, "description": one.description} for one in report.notes]
     return data
-
-
-def _note_lines(notes: Sequence[Note]) -> list[str]:
-    return ["Notes:", *_problem_lines(notes, "notes")] if notes else []
 
 
 def _problem_lines(problems: Sequence[Problem], attribute: str) -> list[str]:
@@ -159,28 +155,18 @@ def _table_lines(report: Report) -> list[str]:
 
 
 def _row(path: str, field: Field) -> tuple[str, str, str, str, str]:
-    name = shorten(path) or "(sample)"
-    shape = _shape(field)
-    if field.ragged:
-        shape += " ragged"
+    shape = ""
+    if field.min_shape is not None and field.max_shape is not None:
+        ranges = zip(field.min_shape, field.max_shape, strict=True)
+        shape = f"({', '.join(str(a) if a == b else f'{a}..{b}' for a, b in ranges)})"
+    shape += " ragged" if field.ragged else ""
     padding = f"{field.padding:.1%}" if field.padding else ""
-    return name, _first_few(field.kinds), _first_few(field.dtypes), shape, padding
+    return shorten(path) or "(sample)", _first(field.kinds), _first(field.dtypes), shape, padding
 
 
-def _shape(field: Field) -> str:
-    """Write the range of a field's shapes, as in `(3..4, 32)`."""
-    if field.min_shape is None or field.max_shape is None:
-        return ""
-    ranges = zip(field.min_shape, field.max_shape, strict=True)
-    sizes = [str(least) if least == most else f"{least}..{most}" for least, most in ranges]
-    return f"({', '.join(sizes)})"
-
-
-def _first_few(names: Iterable[str]) -> str:
+def _first(names: Iterable[str]) -> str:
     shown = list(names)
-    if len(shown) > _MOST_NAMES:
-        shown = [*shown[:_MOST_NAMES], "..."]
-    return shorten(", ".join(shown))
+    return shorten(", ".join(shown[:_MOST_NAMES]) + (", ..." if shown[_MOST_NAMES:] else ""))
 
 
 def _counted(count: int, noun: str) -> str:

@@ -17,7 +17,7 @@ from anybatch._errors import BatchError
 from anybatch._frameworks.adapter import Adapter
 from anybatch._trees.kinds import ARRAY, GAP, NONE, NUMBER, NUMERIC
 
-HARMLESS = 2**31  # smaller numbers survive every cast that a `Batcher` makes unasked
+_HARMLESS = 2**31  # smaller numbers survive every cast that a `Batcher` makes unasked
 _TIME_UNITS = ("D", "h", "m", "s", "ms", "us", "ns", "ps", "fs", "as")
 
 
@@ -111,7 +111,7 @@ def unfit_values(array: NDArray[Any]) -> dict[Hashable, Any]:
     casts = _risky_casts(array.dtype)
     if casts and array.size and array.dtype.kind in "iuf":
         low, high = np.fmin.reduce(array, None), np.fmax.reduce(array, None)  # which skip NaN
-        if not (low <= -HARMLESS or high >= HARMLESS):
+        if not (low <= -_HARMLESS or high >= _HARMLESS):
             return found
     for cast in casts:
         if changed := first_changed(array, cast, rounds=cast.kind == "c"):
