@@ -48,7 +48,7 @@ def diagnose(dataset: Any, *, limit: int | None = None, to: Target | None = None
     report._count, report.fields, report.problems = survey.count, {}, list(sample_problems(survey))
     for field in listed_fields(survey.root):
         report.fields[field.path] = summary(field)
-        report.problems += field_problems(field, advisor.verdicts[field])
+        report.problems += field_problems(field, advisor.verdict(field))
     report.options, remarks = advisor.advise()
     report.problems += [remark for remark in remarks if not isinstance(remark, Note)]
     report.notes = [remark for remark in remarks if isinstance(remark, Note)]

@@ -3,6 +3,7 @@
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -64,7 +65,7 @@ class Advisor:
         uses = Counter(one.path for one in fields)
         self._unnameable = {path for path, count in uses.items() if count > 1 or "*" in path}
         self._with_example = False
-        self.verdicts = {one: Verdict(one, targets) for one in fields}
+        self.verdict = cache(partial(Verdict, targets=targets))  # of a field, once it is asked for
 
     def advise(self) -> tuple[dict[str, Any], list[Problem]]:
         """Return keyword arguments for a `Batcher`, and the notes and problems of the target."""
@@ -85,7 +86,7 @@ class Advisor:
 
     def _lossless(self, field: FieldSurvey) -> Advice:
         """Return the least with which any of a field's values can be batched together."""
-        keep, verdict = Advice(rules={field.path: Keep()}), self.verdicts[field]
+        keep, verdict = Advice(rules={field.path: Keep()}), self.verdict(field)
         if GAP in field.kinds or verdict.gaps:
             return Advice(missing={field.path: "keep"})  # "fill" would pass zeros off as data
         if verdict.must_be_kept:
@@ -113,7 +114,7 @@ class Advisor:
 
     def _fixed(self, field: FieldSurvey, optional: bool = False) -> Advice:
         """Return what makes a field the same in all batches. `optional` is for its container."""
-        verdict, kinds = self.verdicts[field], field.kinds - {GAP, NONE}
+        verdict, kinds = self.verdict(field), field.kinds - {GAP, NONE}
         if verdict.must_be_kept:
             cure = self._target.narrowing_advice
             cure = cure if any(cure in str(error) for error in verdict.refused.values()) else ""
@@ -192,15 +193,15 @@ class Advisor:
             return advice
 
         shape, ragged_axes = _extent(groups)
+        if any(len(one.axes) < len(shape) and one.axes[0].largest for one in groups):
+            return self._kept(field)  # `[]` takes the rank of the others, but `[[], []]` doesn't
         rank_varies = filled != groups and len(shape) > 1  # a batch of only `[]` shows one axis
         if rank_varies and not self._with_example:
             return self._kept(field, _GIVE_AN_EXAMPLE)
         dtype_varies = filled != groups or len({target.dtype_for(as_dtype(n)) for n in names}) > 1
         mask = has_room and (optional or bool(ragged_axes))
         rule = _fixing_rule(shape, ragged_axes, mask, dtype if dtype_varies else None)
-        # `[]` takes the rank of the others, but a list such as `[[], []]` has one of its own.
-        other_rank = any(len(one.axes) < len(shape) and one.axes[0].largest for one in groups)
-        if other_rank or not verdict.takes(filled, rule):
+        if not verdict.takes(filled, rule):
             return self._kept(field)
 
         sparse = any(_has(group, "sparse") for group in groups)

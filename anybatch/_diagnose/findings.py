@@ -92,21 +92,18 @@ def _listed_axes(field: FieldSurvey) -> list[Axis]:
 def _refused(field: FieldSurvey, verdict: Verdict) -> Iterator[tuple[str, Samples]]:
     """Describe the values that a `Batcher` refuses beside the others, in its own words."""
     usual = verdict.accepted[0].form if verdict.accepted else None
-    unreadable, by_error = [], defaultdict(list)
+    by_problem = defaultdict(list)
     for group, error in verdict.refused.items():
-        if group.form.unreadable:
-            unreadable.append(group)
-        elif not (usual and usual.items and group.form.kind is usual.kind and not _is_leaf(field)):
-            by_error[error.problem.partition("\n")[0]].append(group)  # else its item is blamed
-    if unreadable:
-        samples = samples_in(unreadable)
-        first = min(unreadable, key=lambda group: group.samples.indices).specimens[0]
-        yield _quoting("can't be read", first.reason, samples), samples
-    for description, groups in by_error.items():
-        odd = [group.form for group in groups]
-        yield _contrasted(description, odd, usual) if usual else description, samples_in(groups)
+        by_problem[group.form.unreadable or error.problem.partition("\n")[0]].append(group)
+    for description, groups in by_problem.items():
+        samples, first = samples_in(groups), min(groups, key=lambda one: one.samples.indices)
+        if first.form.unreadable:
+            yield _quoting(description, first.specimens[0].message, samples), samples
+        else:
+            odd = [group.form for group in groups]
+            yield _contrasted(description, odd, usual) if usual else description, samples
     if gaps := verdict.gaps:  # the smaller side is named
-        having, lacking = samples_in(verdict.accepted), samples_in(gaps)
+        having, lacking = samples_in([*verdict.accepted, *verdict.refused]), samples_in(gaps)
         ways = sorted("missing" if group.form.kind is GAP else "None" for group in gaps)
         if 0 < having.count < lacking.count:
             yield "is present in only some samples", having
@@ -146,9 +143,8 @@ def _contrasted(description: str, odd: list[Form], usual: Form) -> str:
     """Add to a description how some forms differ from the usual one, if a few words can."""
     if usual.record and all(one.record and one.record.cls is usual.record.cls for one in odd):
         return "differs in what its class holds beside its children"
-    known = {item.category[:2] for item in usual.items}  # kinds and ranks
-    items = [item for one in odd for item in one.items if item.category[:2] not in known]
-    if known and items and all(one.kind is usual.kind for one in odd):
+    items = [item for one in odd for item in one.items_unlike(usual)]
+    if items and all(one.kind is usual.kind for one in odd):
         return f"holds different kinds of item: {_names(items)} beside {_names(usual.items)}"
     if all(one.category != usual.category for one in odd):
         return f"{description}: {_names(odd)} beside {_names([usual])}"

@@ -10,7 +10,7 @@ from anybatch._diagnose.survey import FieldSurvey, Group
 from anybatch._errors import BatchError, Fix, StructureError
 from anybatch._frameworks.adapter import Adapter
 from anybatch._options.rules import ArrayRule, Pad, Stack, added_keys
-from anybatch._trees.kinds import ABSENT, EMPTY, LIST, NUMERIC, TUPLE
+from anybatch._trees.kinds import ABSENT, EMPTY, GAP, LIST, NONE, NUMERIC, TUPLE
 
 _KEY = "field"  # any field but the whole sample is tried under this key, as its path may be no name
 # A fix with one of these arguments would round or cut values, or hide that cells are masked.
@@ -44,12 +44,13 @@ class Verdict:
         self.gaps: list[Group] = []
         self.refused: dict[Group, BatchError] = {}
         for group in () if self.is_static else field.groups:
-            if (error := self._let_in(group)) is None:
-                self.accepted.append(group)
-            elif any("missing" in fix.options for fix in error._fixes):
-                self.gaps.append(group)
-            else:
+            if group.form.kind in (GAP, NONE):  # these come last
+                is_refused = (self.refused and not self.accepted) or self._let_in(group)
+                (self.gaps if is_refused else self.accepted).append(group)
+            elif error := self._let_in(group):
                 self.refused[group] = error
+            else:
+                self.accepted.append(group)
 
     @property
     def must_be_kept(self) -> bool:
@@ -73,9 +74,9 @@ class Verdict:
         groups, tried = [*self.accepted, newcomer], [self._rules]
         refusal = self._first_refusal(groups, self._rules, start=len(self.accepted))
         while refusal:
-            rules = tried[-1] | self._cure(refusal)
+            rules = tried[-1] | ({} if self._uneven else self._cure(refusal))
             if rules in tried:
-                if rules or not _differ_in_length(refusal):
+                if rules or not self._is_only_uneven(refusal):
                     return refusal.error
                 self._uneven = True
             tried.append(rules)
@@ -85,8 +86,6 @@ class Verdict:
 
     def _cure(self, refusal: _Refusal) -> dict[str, Any]:
         """Return the rules to try next: mostly, the first fix of the error that loses nothing."""
-        if self._uneven:
-            return {}
         if fix := next(filter(self._is_lossless, refusal.error._fixes), None):
             return fix.options["rules"]
         forms = [group.form for group in refusal.groups]
@@ -107,20 +106,28 @@ class Verdict:
             and (parent is None or all(map(parent.has_room_for, names)))
         )
 
+    def _is_only_uneven(self, refusal: _Refusal) -> bool:
+        """Tell whether sequences differ in length, but not in the kinds of their items."""
+        forms = [group.form for group in refusal.groups]
+        kinds, usual = {form.kind for form in forms}, self._field.groups[0].form
+        are_sequences = kinds <= {LIST, EMPTY} or kinds == {TUPLE}
+        odd_items = forms[-1].items_unlike(usual)
+        return type(refusal.error) is StructureError and are_sequences and not odd_items
+
     def _first_refusal(
         self, groups: list[Group], rules: dict[str, Any], start: int = 0
     ) -> _Refusal | None:
-        """Try each group from `start` on: alone, beside each before it, and beside all of those."""
+        """Try each group from `start` on: beside each before it, beside all of those, and alone."""
         batchers = [Batcher(to=target, rules=rules, max_bytes=0) for target in self._targets]
         for end, group in enumerate(groups[start:], start + 1):
             # A pair may fail where the whole doesn't: uint64 and int64 meet only beside a float.
             pairs = [[other, group] for other in groups[: end - 1]]
-            for some in [[group], *pairs, *[groups[:end]] * (end > 2)]:
+            for some in [*pairs, *[groups[:end]] * (end > 2), [group]]:
                 try:
                     self._try(some, rules, batchers)
                 except BatchError as error:
                     refusal = _Refusal(some, error)
-                    if not (self._uneven and _differ_in_length(refusal)):
+                    if not (self._uneven and self._is_only_uneven(refusal)):
                         return refusal
         return None
 
@@ -152,8 +159,3 @@ class Verdict:
         if not self._key:
             return value
         return {} if value is ABSENT else {self._key: value}
-
-
-def _differ_in_length(refusal: _Refusal) -> bool:
-    kinds = {group.form.kind for group in refusal.groups}
-    return type(refusal.error) is StructureError and (kinds <= {LIST, EMPTY} or kinds == {TUPLE})

@@ -116,7 +116,7 @@ class Reader:
             described = value if array is None else array  # it is on a device, or in a graph
             shape, dtype = tuple(described.shape), dtype_of(described)
         except Exception as error:
-            return _unreadable(Form(kind, name), str(error))
+            return _unreadable(Form(kind, name), "can't be read", str(error))
         entries = array.entries if isinstance(array, Sparse) else array
         unfit = {} if entries is None else unfit_values(np.asarray(entries))
         dtype_label, number_rank, zero = _about(dtype)
@@ -167,7 +167,7 @@ class Reader:
         if key in self._known:
             return self._known[key]
         try:  # some numbers are repeated, so that the lengths are few and their plans remembered
-            array = self._join([level + level[: -len(level) % _FEW_NUMBERS]])
+            array = self._join([[*level, *level[: -len(level) % _FEW_NUMBERS]]])
         except BatchError as error:
             return _unreadable(form, error.problem)
         unfit, (dtype, number_rank, zero) = unfit_values(array), _about(array.dtype)
@@ -241,8 +241,8 @@ def _as_sequence(value: Value, depth: int) -> Value:
     return value._replace(form=form, shape=shape, elements=elements, numbers=numbers)
 
 
-def _unreadable(form: Form, reason: str) -> Value:
-    return Value(Form(form.kind, form.type_name, unreadable=True), Unreadable(reason))
+def _unreadable(form: Form, problem: str, message: str = "") -> Value:
+    return Value(Form(form.kind, form.type_name, unreadable=problem), Unreadable(message))
 
 
 def _check_size(field_count: int, list_bytes: int) -> None:

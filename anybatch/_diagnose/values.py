@@ -15,7 +15,7 @@ from anybatch._dtypes.casts import first_changed, may_change
 from anybatch._dtypes.names import DType
 from anybatch._errors import BatchError
 from anybatch._frameworks.adapter import Adapter
-from anybatch._trees.kinds import ARRAY, GAP, NONE, NUMBER, NUMERIC
+from anybatch._trees.kinds import ARRAY, EMPTY, GAP, NONE, NUMBER, NUMERIC
 
 _HARMLESS = 2**31  # smaller numbers survive every cast that a `Batcher` makes unasked
 _TIME_UNITS = ("D", "h", "m", "s", "ms", "us", "ns", "ps", "fs", "as")
@@ -51,7 +51,7 @@ class Form(NamedTuple):
     masked: bool = False
     sparse: bool = False
     requires_grad: bool = False
-    unreadable: bool = False
+    unreadable: str = ""  # what keeps it from being read, if anything does
 
     @property
     def category(self) -> tuple[Hashable, ...]:
@@ -65,6 +65,12 @@ class Form(NamedTuple):
         yield self
         for item in self.items:
             yield from item.with_items()
+
+    def items_unlike(self, usual: "Form") -> list["Form"]:
+        """Return its items of a kind or rank that those of the usual list never have."""
+        known = {item.category[:2] for item in usual.items}
+        others = [one for one in self.items if one.category[:2] not in known]
+        return [one for one in others if one.kind is not EMPTY] if known else []
 
     def without_entries(self) -> "Form":
         """Return the form that it would have if its arrays had no names for their entries."""
@@ -89,11 +95,11 @@ class Value(NamedTuple):
 class Unreadable:
     """The specimen of a value that can't be read."""
 
-    def __init__(self, reason: str) -> None:
-        self.reason = " ".join(reason.split())
+    def __init__(self, message: str) -> None:
+        self.message = " ".join(message.split())
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray[Any]:
-        raise BatchError(self.reason)
+        raise BatchError(self.message)
 
 
 def zeros(shape: tuple[int, ...], dtype: DType) -> NDArray[Any]:
