@@ -3,7 +3,6 @@
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ import numpy as np
 from anybatch._diagnose.code import Unwritable, value_code
 from anybatch._diagnose.counts import Samples
 from anybatch._diagnose.findings import either, problem
-from anybatch._diagnose.judge import Verdict
+from anybatch._diagnose.judge import Judge, Verdict
 from anybatch._diagnose.report import Note, Problem
 from anybatch._diagnose.survey import FieldSurvey, Group, Survey, samples_in
 from anybatch._diagnose.values import zeros
@@ -60,12 +59,11 @@ class Advisor:
         if to is None and len(frameworks) > 1:  # never JAX, which would round
             to = "torch" if "torch" in frameworks else "numpy"
         self._to, self._target = to, resolve("numpy" if to is None else to).unsharded()
-        targets = [self._target, *(frameworks.values() if to is None else ())]
-        self._for_jax = any(target.name == "jax" for target in targets)
+        judge = Judge([self._target, *(frameworks.values() if to is None else ())])
+        self.verdict, self._for_jax = judge.verdict, judge.for_jax
         uses = Counter(one.path for one in fields)
         self._unnameable = {path for path, count in uses.items() if count > 1 or "*" in path}
         self._with_example = False
-        self.verdict = cache(partial(Verdict, targets=targets))  # of a field, once it is asked for
 
     def advise(self) -> tuple[dict[str, Any], list[Problem]]:
         """Return keyword arguments for a `Batcher`, and the notes and problems of the target."""
@@ -113,7 +111,10 @@ class Advisor:
         return bool(advice.rules or advice.missing) and field.path in self._unnameable
 
     def _fixed(self, field: FieldSurvey, optional: bool = False) -> Advice:
-        """Return what makes a field the same in all batches. `optional` is for its container."""
+        """Return what makes a field the same in all batches.
+
+        With `optional`, some samples lack a container that it lies in.
+        """
         verdict, kinds = self.verdict(field), field.kinds - {GAP, NONE}
         if verdict.must_be_kept:
             cure = self._target.narrowing_advice
@@ -177,6 +178,7 @@ class Advisor:
             advice.remarks.insert(0, problem(path, description, in_a_graph))
             return advice
         if any(name != path or type(rule) is not Pad for name, rule in verdict.rules.items()):
+            # The size of any other rule depends on the batch size, which a dataset doesn't know.
             advice.rules, advice.example = verdict.rules, _UNWRITABLE
             advice.note(path, f"varies in size, {_COMPILES}: give its rule a size")
             return advice

@@ -41,7 +41,7 @@ def collect(pairs: Iterable[tuple[T | None, Samples]]) -> dict[T, Samples]:
     for key, samples in pairs:
         if key is not None:
             parts[key].append(samples)
-    joined = [(key, union(some)) for key, some in parts.items()]
+    joined = [(key, union(some) if len(some) > 1 else some[0]) for key, some in parts.items()]
     return dict(sorted(joined, key=lambda pair: -pair[1].count))
 
 

@@ -1,6 +1,7 @@
 """Asking a real `Batcher` whether a field's values go together, and taking the fixes it offers."""
 
 from collections.abc import Sequence
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from anybatch._batcher import Batcher
@@ -12,9 +13,21 @@ from anybatch._frameworks.adapter import Adapter
 from anybatch._options.rules import ArrayRule, Pad, Stack, added_keys
 from anybatch._trees.kinds import ABSENT, EMPTY, GAP, LIST, NONE, NUMERIC, TUPLE
 
-_KEY = "field"  # any field but the whole sample is tried under this key, as its path may be no name
+_KEY = "field"  # each field is tried alone, under this key: its own may hold a dot or a star
 # A fix with one of these arguments would round or cut values, or hide that cells are masked.
 _LOSSY = ("dtype", "truncate", "mask")
+
+
+class Judge:
+    """Gives each field's verdict once, for batches of any of these targets."""
+
+    def __init__(self, targets: Sequence[Adapter]) -> None:
+        self.targets, self.for_jax = targets, any(target.name == "jax" for target in targets)
+        self.verdict = cache(lambda field: Verdict(field, self))
+        # With no room, a `Batcher` checks the structure, dtypes and shapes, but allocates nothing.
+        self.batchers = lru_cache(maxsize=16)(
+            lambda *rules: [Batcher(to=one, rules=dict(rules), max_bytes=0) for one in targets]
+        )
 
 
 class _Refusal(NamedTuple):
@@ -34,12 +47,12 @@ class Verdict:
         refused: The error for each of the other groups.
     """
 
-    def __init__(self, field: FieldSurvey, targets: Sequence[Adapter]) -> None:
-        self._field, self._targets = field, targets
+    def __init__(self, field: FieldSurvey, judge: Judge) -> None:
+        self._field, self._judge = field, judge
         self._key = _KEY if field.parent else ""
         self._rules: dict[str, Any] = {}
         self._uneven = False  # lists or tuples differ in length, and no rule makes them an array
-        self.is_static = bool(field.static_values) and any(one.name == "jax" for one in targets)
+        self.is_static = bool(field.static_values) and judge.for_jax
         self.accepted: list[Group] = []
         self.gaps: list[Group] = []
         self.refused: dict[Group, BatchError] = {}
@@ -118,23 +131,22 @@ class Verdict:
         self, groups: list[Group], rules: dict[str, Any], start: int = 0
     ) -> _Refusal | None:
         """Try each group from `start` on: beside each before it, beside all of those, and alone."""
-        batchers = [Batcher(to=target, rules=rules, max_bytes=0) for target in self._targets]
         for end, group in enumerate(groups[start:], start + 1):
             # A pair may fail where the whole doesn't: uint64 and int64 meet only beside a float.
             pairs = [[other, group] for other in groups[: end - 1]]
             for some in [*pairs, *[groups[:end]] * (end > 2), [group]]:
                 try:
-                    self._try(some, rules, batchers)
+                    self._try(some, rules)
                 except BatchError as error:
                     refusal = _Refusal(some, error)
                     if not (self._uneven and self._is_only_uneven(refusal)):
                         return refusal
         return None
 
-    def _try(self, groups: list[Group], rules: dict[str, Any], batchers: list[Batcher]) -> None:
+    def _try(self, groups: list[Group], rules: dict[str, Any]) -> None:
         """Raise what a batch of these groups' values would, without making it."""
         specimens = [self._sample(one) for group in groups for one in group.specimens]
-        for collate in batchers:
+        for collate in self._judge.batchers(*rules.items()):
             try:
                 collate(specimens)
             except BatchError as error:
@@ -152,7 +164,7 @@ class Verdict:
         if any(form.unfit for form in forms):
             filled = [group for group in groups if group.form.kind is not EMPTY]
             numbers = [self._sample(number) for group in filled for number in group.numbers]
-            for target in self._targets:
+            for target in self._judge.targets:
                 Batcher(to=target, rules={self._key: Stack(dtype=dtype)})(numbers)
 
     def _sample(self, value: Any) -> Any:

@@ -138,7 +138,8 @@ class Reader:
 
     def _numbers(self, value: Any, kind: str, most_items: float = math.inf) -> Value | None:
         """Read nested lists a level at a time, if they hold numbers and are not too many."""
-        level, found, shape, ragged, list_bytes = [value], {kinds.kind_of(value)}, [], False, 0
+        level, found, ragged, list_bytes = [value], {kinds.kind_of(value)}, False, 0
+        shape: list[int] = []
         while found and found <= _SEQUENCES and len(shape) < MAX_DEPTH:
             lengths = list(map(len, level))
             if sum(lengths) > most_items:
@@ -236,6 +237,8 @@ def _as_sequence(value: Value, depth: int) -> Value:
             python=all(one.python for one in forms),
             ragged_inside=len(shapes) > 1 or any(one.ragged_inside for one in forms),
         )
+    elif form.kind is EMPTY:  # such as [[], [[]]]
+        form = form._replace(ragged_inside=bool(items))
     numbers = tuple(chain.from_iterable({item.form: item.numbers for item in items}.values()))
     elements = sum(item.elements for item in items)
     return value._replace(form=form, shape=shape, elements=elements, numbers=numbers)

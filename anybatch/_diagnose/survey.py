@@ -114,15 +114,15 @@ class FieldSurvey:
 
     @cached_property
     def axes(self) -> list[Axis] | None:
-        """The axes of its commonest rank, if it has one. An empty list counts on the first."""
+        """The axes of its commonest rank, if it has one. Empty lists count on those they show."""
         empty = [group for group in self.groups if group.form.kind is EMPTY]
         filled = [group for group in self.groups if group not in empty]
         if not (by_rank := samples_by(lambda form: form.rank, filled)):
             return None
         rank = next(iter(by_rank))
         usual = [group for group in filled if group.form.rank == rank]
-        counted = [usual + empty if axis == 0 else usual for axis in range(rank)]
-        return [Axis.merged([one.axes[axis] for one in some]) for axis, some in enumerate(counted)]
+        counted = [one.axes for one in usual + empty]
+        return [Axis.merged([axes[n] for axes in counted if n < len(axes)]) for n in range(rank)]
 
     def with_those_below(self) -> Iterator["FieldSurvey"]:
         yield self

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import anybatch as ab
@@ -201,6 +201,33 @@ def test_ragged_tuples_of_numbers_are_padded():
     assert ab.batch(samples[:3], **report.options)["ids"].tolist() == [[0, 0], [1, 0], [1, 2]]
     report = ab.diagnose([*samples, {"ids": (1, "a")}])
     assert (blamed(report), report.options) == ([("ids", (20,))], {"rules": {"ids": ab.Keep()}})
+
+
+def test_lists_of_tuples_and_long_lists_are_arrays():
+    samples = [{"points": [(1, 2.5)] * (1 + i), "ids": list(range(600 + i))} for i in range(9)]
+    samples[4]["ids"][-1] = 2**63
+    report = ab.diagnose(samples)
+    assert list(map(str, report.problems)) == [
+        "'ids' has values that would change in int64 (sample 4)"
+    ]
+    assert report.fields["points"].max_shape == (9, 2)
+    assert report.options == {"rules": {"points": ab.Pad(axes=0), "ids": ab.Keep()}}
+
+
+def test_faults_in_a_ragged_field_are_described_as_in_any_other():
+    samples = [{"x": [1] * (1 + i % 9)} for i in range(50)]
+    samples[3], samples[7] = {"x": [1, None]}, {}
+    assert list(map(str, ab.diagnose(samples).problems)) == [
+        "'x' holds different kinds of value: list holding None beside 1-d int64 list (sample 3)",
+        "'x' is missing in some samples (sample 7)",
+    ]
+
+
+def test_an_odd_item_is_named_where_no_rule_pads_the_lists():
+    samples = [[IMAGE, None] if i == 3 else [IMAGE] * (1 + i % 4) for i in range(40)]
+    assert list(map(str, ab.diagnose(samples).problems)) == [
+        "the sample holds different kinds of item: None beside 3-d uint8 ndarray (sample 3)"
+    ]
 
 
 def test_a_list_among_arrays_does_not_hide_an_odd_dtype():
@@ -427,6 +454,12 @@ def test_memory_does_not_grow_with_the_dataset(make, no_full_collection):
     assert peak(samples(4000)) < peak(samples(1200)) + 50_000
 
 
+def test_no_large_array_in_a_list_of_mappings_is_held():
+    size = 2**22
+    samples = ({"views": [{"x": np.ones(size, "uint8")}] * (1 + i % 3)} for i in range(9))
+    assert peak(samples) < 2.5 * size
+
+
 def test_no_large_sample_is_held():
     size = 2**22
     dtypes = ["uint8", "int8", "bool"]
@@ -592,6 +625,8 @@ def test_the_options_batch_every_subset_and_lose_nothing(samples):
 
 
 @given(DATASETS)
+@example([{"y": [[]]}, {"y": [[[1, 1]]]}])
+@example([{"y": [[], [[]]]}, {"y": [[[1]], [[1]]]}])
 def test_options_are_given_only_where_needed_and_with_a_reason(samples):
     def batches(subset):
         try:

@@ -65,6 +65,7 @@ CURABLE = {
     "dtypes": lambda i: {"x": 0.5 if i == 3 else i, "y": np.ones(2, "i1" if i % 9 else "u1")},
     "absent": lambda i: {"x": 1} | ({"depth": ones(2, 2), "count": 3} if i == 5 else {}),
     "None": lambda i: {"x": 1, "depth": ones(1 + i % 3) if i % 2 else None, "never": None},
+    "ragged and absent": lambda i: {"x": 1} | ({"ids": [1] * (1 + i % 5)} if i % 2 else {}),
     "a container": lambda i: {"x": 1, "arm": {"joints": ones(4), "grip": i} if i % 2 else None},
     "empty": lambda i: {"boxes": [ones(2, 4), np.array([]), []][i % 3]},
     "mappings": lambda i: (dict if i % 2 else OrderedDict)(x=1),
@@ -166,6 +167,11 @@ def test_an_example_that_no_code_builds_is_asked_for():
     report = ab.diagnose(samples, to="jax")
     assert "Give Batcher an example" in str(report)
     assert traces(pasted(report), samples) == 1
+
+
+def test_the_example_keeps_the_class_of_a_dict():
+    samples = [OrderedDict(x=1, y=i if i % 2 else None) for i in range(4)]
+    assert type(pasted(ab.diagnose(samples, to="numpy"))(samples)) is OrderedDict
 
 
 def test_sparse_arrays_are_written_densely():

@@ -59,6 +59,14 @@ def test_columns_in_another_order():
     assert_all_subsets_batch(samples)
 
 
+def test_arrow_lists_of_ragged_lists():
+    arrow = pytest.importorskip("pyarrow")
+    samples = [{"x": arrow.array([[1], [2] * (2 + i)]), "y": i} for i in range(4)]
+    report = ab.diagnose(samples)
+    assert (report.problems, report.fields["x"].max_shape) == ([], (2, 5))
+    assert pasted(report)(samples)["x"][0].tolist() == [[1, 0, 0, 0, 0], [2, 2, 0, 0, 0]]
+
+
 def test_sparse_arrays_and_other_objects_are_kept():
     sparse = pytest.importorskip("scipy.sparse")
     for value in sparse.csr_array(np.eye(2)), sparse.dok_array(np.eye(2)), object():
