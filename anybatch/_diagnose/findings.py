@@ -29,8 +29,8 @@ def summary(field: FieldSurvey) -> Field:
     axes, has_shape = _listed_axes(field), field.axes is not None
     kinds = samples_by(lambda form: form.type_name, field.groups)
     dtypes = samples_by(lambda form: form.dtype, field.groups)
-    by_raggedness = samples_by(lambda form: form.ragged_inside, field.groups)
-    ragged_inside = _is_leaf(field) and True in by_raggedness and True not in few_off(by_raggedness)
+    by_raggedness = _by_raggedness(field, field.groups)
+    ragged_inside = True in by_raggedness and True not in few_off(by_raggedness)
     arrays = [group for group in field.groups if group.form.kind in (ARRAY, LIST, TUPLE, EMPTY)]
     padded = [one for one in arrays if one.form.rank == len(axes) or one.form.kind is EMPTY]
     cells = samples_in(padded).count * math.prod(axis.largest for axis in axes)
@@ -89,6 +89,12 @@ def _listed_axes(field: FieldSurvey) -> list[Axis]:
     return (field.axes or [])[: None if _is_leaf(field) else 1]
 
 
+def _by_raggedness(field: FieldSurvey, groups: list[Group]) -> dict[bool, Samples]:
+    """Tell the samples that are ragged inside. Items that are fields may differ in shape."""
+    is_leaf = _is_leaf(field)
+    return samples_by(lambda form: form.ragged_inside and (is_leaf or form.kind is ARRAY), groups)
+
+
 def _refused(field: FieldSurvey, verdict: Verdict) -> Iterator[tuple[str, Samples]]:
     """Describe the values that a `Batcher` refuses beside the others, in its own words."""
     usual = verdict.accepted[0].form if verdict.accepted else None
@@ -118,9 +124,8 @@ def _off(field: FieldSurvey, groups: list[Group]) -> Iterator[tuple[str, Samples
             sizes, most = either(map(str, sorted(odd_sizes))), next(iter(axis.by_size))
             description = f"has size {sizes} on axis {number}, where most have {most}"
             yield description, union(odd_sizes.values())
-    if not _is_leaf(field):
-        return
-    if dtype := next(iter(samples_by(lambda form: form.dtype, groups)), None):
+    dtype = next(iter(samples_by(lambda form: form.dtype, groups)), None)
+    if dtype and _is_leaf(field):
         usual = next(group.form for group in groups if group.form.dtype == dtype)
 
         def firm_dtype(form: Form) -> str | None:  # Python's numbers take that of a higher kind
@@ -129,7 +134,7 @@ def _off(field: FieldSurvey, groups: list[Group]) -> Iterator[tuple[str, Samples
 
         if odd := few_off(samples_by(firm_dtype, groups)):
             yield f"is {either(odd)}, where most are {dtype}", union(odd.values())
-    if ragged := few_off(samples_by(lambda form: form.ragged_inside, groups)).get(True):
+    if ragged := few_off(_by_raggedness(field, groups)).get(True):
         yield "is ragged inside a sample", ragged
 
 

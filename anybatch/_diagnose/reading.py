@@ -20,16 +20,17 @@ from anybatch._errors import BatchError
 from anybatch._frameworks.lookup import owner_of
 from anybatch._trees import kinds
 from anybatch._trees.containers import container_of, handler_of, split
-from anybatch._trees.kept import copied
+from anybatch._trees.kept import all_immutable, copied
 from anybatch._trees.kinds import ARRAY, EMPTY, KEPT, LIST, NUMBER, NUMBERS, NUMERIC, TUPLE, Rows
 from anybatch._trees.paths import MAX_CONTAINERS, MAX_DEPTH, OverLimit, TooDeep
 from anybatch._trees.pytrees import static_fields
-from anybatch._trees.walk import is_container
+from anybatch._trees.walk import is_container, map_tree
 
 _MOST_LIST_BYTES = 256 << 20
 _BYTES_PER_LIST, _BYTES_PER_ITEM = 200, 8
 _MOST_NUMBERS_HELD = 1 << 16  # as a list, in one specimen
-_FEW_NUMBERS, _PLAIN_NUMBERS = 500, {bool, int, float}  # Python is then quicker than a `Batcher`
+_FEW_NUMBERS = 500  # up to which Python finds their range sooner than a `Batcher` reads them
+_PLAIN_NUMBERS = {bool, int, float}
 _BOUNDS = (-(2**53), -(2**31), 0, 2**31, 2**32, 2**53)  # between two, a cast changes all or none
 _SEQUENCES = {LIST, TUPLE}
 _NONE = Value(Form(kinds.NONE, "None"))
@@ -49,13 +50,13 @@ class Reader:
     def __init__(self, dense: bool) -> None:
         self._dense = dense
         self._join = Batcher(to="numpy", threads=1)  # makes one array of a flat list of numbers
-        self._known: dict[Any, Value] = {}  # of short lists of Python's numbers
+        self._known: dict[Any, Value] = {}  # short lists of numbers, by classes and range
         self._containers: dict[tuple[int, int], Value] = {}  # of this sample, by id and depth
 
-    def read(self, sample: Any, depth: int = 0) -> Value:
+    def read(self, sample: Any) -> Value:
         """Read a sample, or raise `OverLimit`. What it holds twice is read once."""
         try:
-            return self._read(sample, depth)
+            return self._read(sample, depth=0)
         finally:
             self._containers.clear()
 
@@ -65,23 +66,21 @@ class Reader:
         if form.record:
             return _record_without_fields(form.record)
         if isinstance(source, np.dtype):
-            array = zeros(value.shape, source)
-            return (
-                np.ma.array(array, mask=np.broadcast_to(True, value.shape))
-                if form.masked
-                else array
-            )
+            array, all_cells = zeros(value.shape, source), np.broadcast_to(True, value.shape)
+            return np.ma.array(array, mask=all_cells) if form.masked else array
         if form.kind in (LIST, TUPLE, kinds.MAPPING) or isinstance(source, Rows):
             parts = {key: self.specimen(child) for key, child in value.children.items()}
             cls: Any = Rows if isinstance(source, Rows) else tuple if form.kind is TUPLE else list
             return parts if form.kind is kinds.MAPPING else cls(parts.values())
         if value.elements > _MOST_NUMBERS_HELD and not form.ragged_inside:
             return zeros(value.shape, np.dtype(form.dtype))
-        return copied(source, 0, lambda path, array: self._specimen_in_a_list(array))
+        if form.kind is KEPT:
+            return map_tree(self._lightened, source, is_leaf=_needs_no_lightening)
+        return copied(source, 0)  # the dataset may reuse its lists
 
-    def _specimen_in_a_list(self, array: Any) -> Any:
-        is_loaded = isinstance(array, np.ndarray) or owner_of(array)  # a lazy one is left unread
-        return self.specimen(self.read(array, depth=1)) if is_loaded else array
+    def _lightened(self, path: str, node: Any) -> Any:
+        is_loaded_array = isinstance(node, np.ndarray) or owner_of(node)
+        return self.specimen(self.read(node)) if is_loaded_array else node
 
     def _read(self, value: Any, depth: int) -> Value:
         kind = kinds.kind_of(value)
@@ -138,7 +137,7 @@ class Reader:
 
     def _numbers(self, value: Any, kind: str, most_items: float = math.inf) -> Value | None:
         """Read nested lists a level at a time, if they hold numbers and are not too many."""
-        level, found, ragged, list_bytes = [value], {kinds.kind_of(value)}, False, 0
+        level, found, ragged, size = [value], {kinds.kind_of(value)}, False, 0
         shape: list[int] = []
         while found and found <= _SEQUENCES and len(shape) < MAX_DEPTH:
             lengths = list(map(len, level))
@@ -146,21 +145,18 @@ class Reader:
                 return None
             shape.append(max(lengths))
             ragged |= min(lengths) < shape[-1]
-            list_bytes += _BYTES_PER_LIST * len(level) + _BYTES_PER_ITEM * sum(lengths)
+            size += _BYTES_PER_LIST * len(level) + _BYTES_PER_ITEM * sum(lengths)
             level = level[0] if len(level) == 1 else list(chain.from_iterable(level))
             found = kinds.item_kinds(level)
         if not (found and found <= NUMBERS):
             return None
         form = Form(kind, type(value).__name__, rank=len(shape), ragged_inside=ragged)
         flat = self._flat(level, form, python=found == {NUMBER})
-        if flat.form.unreadable:
-            return flat
-        return Value(
-            flat.form, value, tuple(shape), len(level), flat.numbers, list_bytes=list_bytes
-        )
+        read = Value(flat.form, value, tuple(shape), len(level), flat.numbers, list_bytes=size)
+        return flat if flat.form.unreadable else read
 
     def _flat(self, level: list[Any], form: Form, python: bool) -> Value:
-        """Complete a form by its numbers. Python's are alike if their classes and ranges are."""
+        """Add to a form what its numbers show. Short lists of the same ranges are read once."""
         key = None
         if len(level) <= _FEW_NUMBERS and (types := frozenset(map(type, level))) <= _PLAIN_NUMBERS:
             low, high = bisect(_BOUNDS, min(level)), bisect(_BOUNDS, max(level))
@@ -168,14 +164,14 @@ class Reader:
         if key in self._known:
             return self._known[key]
         try:  # some numbers are repeated, so that the lengths are few and their plans remembered
-            array = self._join([[*level, *level[: -len(level) % _FEW_NUMBERS]]])
+            array = self._join([[*level, *level[: -len(level) % 256]]])
         except BatchError as error:
             return _unreadable(form, error.problem)
         unfit, (dtype, number_rank, zero) = unfit_values(array), _about(array.dtype)
         negative = python and array.dtype.kind == "i" and bool(array.min() < 0)
         numbers = [one.item() if python else one for one in (zero, *unfit.values())]
-        form = form._replace(dtype=dtype, number_rank=number_rank, unfit=frozenset(unfit))
-        form = form._replace(python=python, negative=negative, labels=BARE)
+        found: Any = {"dtype": dtype, "number_rank": number_rank, "python": python}
+        form = form._replace(**found, negative=negative, unfit=frozenset(unfit), labels=BARE)
         flat = Value(form, numbers=(*numbers, -1) if negative else tuple(numbers))
         return self._known.setdefault(key, flat) if key else flat
 
@@ -244,6 +240,12 @@ def _as_sequence(value: Value, depth: int) -> Value:
     return value._replace(form=form, shape=shape, elements=elements, numbers=numbers)
 
 
+def _needs_no_lightening(path: str, container: Any) -> bool:
+    """Tell a list of plain values, and a class that may load or check what is put in it."""
+    cls = type(container)
+    return cls not in (list, tuple, dict) or (cls is list and all_immutable(container))
+
+
 def _unreadable(form: Form, problem: str, message: str = "") -> Value:
     return Value(Form(form.kind, form.type_name, unreadable=problem), Unreadable(message))
 
@@ -261,9 +263,8 @@ def _list_bytes(items: Any, depth: int, known: dict[int, int]) -> int:
         raise TooDeep
     if id(items) not in known:
         inner = () if _SEQUENCES.isdisjoint(kinds.item_kinds(items)) else items
-        below = (
-            _list_bytes(one, depth + 1, known) for one in inner if isinstance(one, list | tuple)
-        )
+        lists = [one for one in inner if isinstance(one, list | tuple)]
+        below = [_list_bytes(one, depth + 1, known) for one in lists]
         known[id(items)] = _BYTES_PER_LIST + _BYTES_PER_ITEM * len(items) + sum(below)
     return known[id(items)]
 

@@ -317,6 +317,17 @@ def test_a_lazy_array_is_read_once():
     assert [(s["one"].reads, s["two"][0].reads) for s in samples] == [(1, 1)] * 3
 
 
+def test_a_lazy_mapping_in_a_kept_list_is_not_read():
+    class Closed(Mapping):
+        def __getitem__(self, key):
+            raise OSError("the file is closed")
+
+        __iter__ = __len__ = None
+
+    report = ab.diagnose([{"files": [Closed()]}])
+    assert (report.problems, report.options) == ([], {})
+
+
 def test_an_iterator_is_read_past_an_error_if_it_can_be():
     report = ab.diagnose(map(lambda n: 1 / n, [1, 0, 2, 4]))  # noqa: C417
     assert blamed(report) == [("", (1,))]
@@ -625,6 +636,7 @@ def test_the_options_batch_every_subset_and_lose_nothing(samples):
 
 
 @given(DATASETS)
+@example([{"y": [[], np.ones((1, 1))]}, {"y": [[], [[2]]]}])
 @example([{"y": [[]]}, {"y": [[[1, 1]]]}])
 @example([{"y": [[], [[]]]}, {"y": [[[1]], [[1]]]}])
 def test_options_are_given_only_where_needed_and_with_a_reason(samples):
