@@ -1,6 +1,7 @@
-"""The MONAI preset beside `pad_list_data_collate`, on ragged scans with their labels."""
+"""The MONAI preset beside MONAI's collators: on ragged scans, and on small equal patches."""
 
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,8 @@ from benchmarks.workload import Peer, Workload
 _KEYS = ("image", "label")
 
 
-def _scan(rng: Generator, index: int) -> Any:
-    """Return a scan of 96 to 128 voxels a side, as MONAI reads it from NIfTI files."""
+def _scan(rng: Generator, index: int, sides: tuple[int, int] = (96, 128)) -> Any:
+    """Return a scan and its label, as MONAI reads them from NIfTI files."""
     import nibabel
     from monai import transforms
 
@@ -27,7 +28,7 @@ def _scan(rng: Generator, index: int) -> Any:
             transforms.Flipd(_KEYS, spatial_axis=0),
         ]
     )
-    shape, affine = rng.integers(96, 129, 3), np.diag([-1.0, 1.0, 2.5, 1.0])
+    shape, affine = rng.integers(*sides, 3, endpoint=True), np.diag([-1.0, 1.0, 2.5, 1.0])
     with tempfile.TemporaryDirectory() as folder:
         files = {key: Path(folder, f"{key}{index}.nii") for key in _KEYS}
         for key, high, dtype in (("image", 2000, np.int16), ("label", 4, np.uint8)):
@@ -36,16 +37,22 @@ def _scan(rng: Generator, index: int) -> Any:
         return load(files)
 
 
-def _ours(ring: Ring) -> Call:
+def _ours(ring: Ring, pad: bool = True) -> Call:
     from anybatch_adapters.monai import batcher
 
-    return _with_new_dicts(batcher(pad=True), ring)
+    return _with_new_dicts(batcher(pad=pad), ring)
 
 
 def _theirs(ring: Ring) -> Call:
     from monai.data import pad_list_data_collate
 
     return _with_new_dicts(pad_list_data_collate, ring)
+
+
+def _theirs_unpadded(ring: Ring) -> Call:
+    from monai.data import list_data_collate
+
+    return _with_new_dicts(list_data_collate, ring)
 
 
 def _with_new_dicts(collate: Collate, ring: Ring) -> Call:
@@ -74,4 +81,12 @@ def _check(ours: Any, theirs: Any) -> None:
 
 PRESET = Workload(
     "MONAI preset", _scan, 8, [Peer("pad_list_data_collate", _theirs)], ours=_ours, check=_check
+)
+PATCHES = Workload(
+    "MONAI patches",
+    partial(_scan, sides=(32, 32)),
+    8,
+    [Peer("list_data_collate", _theirs_unpadded)],
+    ours=partial(_ours, pad=False),
+    check=_check,
 )

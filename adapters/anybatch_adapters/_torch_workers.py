@@ -30,7 +30,7 @@ def recipe(adapter: Adapter, array: Any, carry: Callable[[NDArray[Any]], Any]) -
     # torch's way between processes drops lazy signs, attributes and a quantizer.
     if not array.is_cpu:
         return None
-    cls = type(array)
+    cls: Any = type(array)
     is_wrapper = cls.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
     if cls.__reduce_ex__ in _PLAIN_WAYS and not is_wrapper:
         with suppress(BatchError):  # it is more than a block of values

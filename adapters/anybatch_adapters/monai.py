@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache, cached_property, partial
+from itertools import chain
+from operator import attrgetter
 from typing import Any, Unpack
 
 import numpy as np
 import torch
-from monai.data import MetaTensor, decollate_batch
+from monai.data import MetaObj, MetaTensor, decollate_batch
 from monai.transforms import PadListDataCollate
 from monai.utils import MetaKeys, TraceKeys, TraceStatusKeys
 
@@ -20,6 +22,8 @@ __all__ = ["batcher"]
 _STACKED = Batcher(to="torch")
 _CONVERTED = Batcher(to="torch", rules={"0": Keep(convert=True)})
 _COPIED = Batcher(rules={"0": Keep()})
+_form = attrgetter("dtype", "shape")
+_LEAVES = (str, int, float, type(None), np.ndarray, np.generic, torch.Tensor)  # hold no containers
 
 
 def batcher(**options: Unpack[Options]) -> Callable[[Iterable[Any]], Any]:
@@ -35,6 +39,8 @@ def batcher(**options: Unpack[Options]) -> Callable[[Iterable[Any]], Any]:
     Raises:
         BatchError: An option is invalid, or doesn't suit MONAI.
     """
+    if decollate_batch(_PerSample([[1], [2]])) != [[1], [2]]:
+        raise BatchError("this MONAI would mix up values that are kept per sample. Install 1.6")
     checked = torch_options("MONAI", options)
     if checked.get("return_layout"):
         raise BatchError("return_layout: undo the padding with PadListDataCollate.inverse instead")
@@ -87,11 +93,12 @@ class _Collate(Preset, PadListDataCollate):  # type: ignore[misc]
         # Only a MetaTensor can record its padding, so an image is one even if it needed none.
         known = self._in_example.get(field.path, field)  # the whole batch may lack it
         is_image = _has_metadata(field) or _has_metadata(known) or (centred and _is_image(known))
-        if is_image:
-            refuse_truncation(field.path, margins)
-        pads = [rule for rule in self.options["rules"].values() if isinstance(rule, Pad)]
-        if centred and all(rule.mode == "constant" and not rule.mask for rule in pads):
-            margins = _nudge(batched, margins)
+        if margins.any():
+            if is_image:
+                refuse_truncation(field.path, margins)
+            pads = [rule for rule in self.options["rules"].values() if isinstance(rule, Pad)]
+            if centred and all(rule.mode == "constant" and not rule.mask for rule in pads):
+                margins = _nudge(batched, margins)
         return _with_metadata(field, batched, margins) if is_image else batched
 
 
@@ -117,11 +124,10 @@ def _without_right_side(rule: Any) -> Any:
 
 def _spatial_fields(fields: list[Field]) -> Iterator[tuple[Field, int, int]]:
     """Yield the images and the arrays on their grids, with their rank and their spatial rank."""
-    fields = [field for field in fields if isinstance(field.rule, Stack | Pad | None)]
-    grids = [[shape[1:] for shape in field.shapes] for field in fields if _is_image(field)]
-    for field in fields:
+    arrays = {one: one.shapes for one in fields if isinstance(one.rule, Stack | Pad | None)}
+    grids = [[shape[1:] for shape in shapes] for one, shapes in arrays.items() if _is_image(one)]
+    for field, shapes in arrays.items():
         # An image is on its own grid. A mask without channels may also be on a larger one.
-        shapes = field.shapes
         if spatial_rank := max((_shared_axes(shapes, grid) for grid in grids), default=0):
             yield field, max(map(len, shapes)), spatial_rank
 
@@ -136,19 +142,20 @@ def _shared_axes(shapes: list[tuple[int, ...]], grid: list[tuple[int, ...]]) -> 
 
 def _pads_space(path: str, rule: Pad, spatial: tuple[int, ...]) -> bool:
     """Tell whether a rule pads spatial axes, and fail if it can't be centred then."""
-    axes = np.ravel(spatial if rule.axes is None else rule.axes) % (spatial[-1] + 1)
-    is_spatial = np.isin(axes, spatial)
-    if is_spatial.any() and (rule.side == "left" or not is_spatial.all()):
+    axes = spatial if rule.axes is None else np.ravel(rule.axes) % (spatial[-1] + 1)
+    is_spatial = [axis in spatial for axis in axes]
+    if any(is_spatial) and (rule.side == "left" or not all(is_spatial)):
         problem = f"under {rule!r} would not line up with the images that pad=True centres"
         advice = "Leave pad=True out, and give each image a Pad rule."
         raise error(BatchError, path, problem, advice=advice)
-    return bool(is_spatial.any())
+    return any(is_spatial)
 
 
 def _nudge(tensor: torch.Tensor, margins: Any) -> Any:
     """Move each row to where MONAI crops it from, in place, and return the new margins.
 
-    That is `room // 2 - size // 2`: one further than "center" for an odd size in an even one.
+    MONAI's crop starts at `padded // 2 - size // 2`. For an odd size padded to an even one, that
+    is one voxel later than where `side="center"` puts the image.
     """
     padding, room = margins.sum(axis=-1), np.array(tensor.shape[1:])
     steps = (padding > 0) & (padding % 2 == 1) & (room % 2 == 0)
@@ -214,33 +221,55 @@ def _with_metadata(field: Field, tensor: torch.Tensor, margins: Any) -> Any:
             affine = _translated(image.affine, margins[row, 1:, 0])
             metas[row] = {**metas[row], MetaKeys.AFFINE: affine}
             histories[row] = [*histories[row], _padding_record(margins[row], room)]
-    cls = MetaTensor if type(tensor) is torch.Tensor else _stand_in_class(type(tensor))
-    batch = cls(tensor)
+    batch = _as_meta_tensor(tensor)
+    MetaObj.__init__(batch)
     batch.meta = _batch_meta_dicts(metas, field.path)
-    batch.applied_operations = _kept(histories, _COPIED, field.path)
+    batch.applied_operations = _copied_histories(histories, field.path)
     batch.is_batch = True
-    if hasattr(MetaTensor, "spatial_ndim"):  # MONAI 1.6.0 and earlier have none
+    if hasattr(MetaTensor, "spatial_ndim"):  # MONAI 1.6.0 has none
         ranks = [value.spatial_ndim for value in field.values if isinstance(value, MetaTensor)]
         batch.spatial_ndim = min(*(ranks or [tensor.ndim - 2, 3]), max(tensor.ndim - 1, 1))
     return batch
 
 
 def _batch_meta_dicts(metas: list[Any], path: str = "") -> Any:
-    """Batch the metadata of each row, entry by entry."""
+    """Stack each entry that has one shape in all rows, and keep any other per sample."""
     metas = [meta or {} for meta in metas]
-    keys = {key: None for meta in metas for key in meta}
-    entries = {key: _batch_entry([meta.get(key) for meta in metas], path) for key in keys}
-    absent = [[key for key in keys if key not in meta] for meta in metas]
-    return _PartialMeta(entries, absent) if any(absent) else entries
+    keys = dict.fromkeys(chain.from_iterable(metas))
+    columns = {key: [meta.get(key) for meta in metas] for key in keys}
+    entries = {key: _batch_entry(values, path) for key, values in columns.items()}
+    if all(len(meta) == len(keys) for meta in metas):
+        return entries
+    return _PartialMeta(entries, [[key for key in keys if key not in meta] for meta in metas])
 
 
 def _batch_entry(values: list[Any], path: str) -> Any:
-    """Stack an entry that has one form in all rows, and keep any other per sample."""
+    if set(map(type, values)) == {np.ndarray} and len(set(map(_form, values))) == 1:
+        with suppress(TypeError, ValueError):  # torch has no such dtype
+            return torch.from_numpy(np.array(values))  # a file's header has dozens of these
+    if all(isinstance(value, str) for value in values):
+        return values
     shapes = set(map(_numeric_shape, values))
     if len(shapes) == 1 and None not in shapes:
         with suppress(BatchError):  # no one dtype holds them all
             return _STACKED(values)
     return _per_sample(_kept(values, _CONVERTED, path))
+
+
+def _copied_histories(histories: list[Any], path: str) -> list[Any]:
+    """Copy the lists and dicts of each row's history, since inverting pops from them."""
+
+    def copied(node: Any) -> Any:
+        if type(node) is dict:
+            return {k: v if isinstance(v, _LEAVES) else copied(v) for k, v in node.items()}
+        if type(node) in (list, tuple):
+            return type(node)([v if isinstance(v, _LEAVES) else copied(v) for v in node])
+        return _kept([node], _COPIED, path)[0]
+
+    try:
+        return list(map(copied, histories))
+    except RecursionError:
+        return _kept(histories, _COPIED, path)  # fails, and names the sample
 
 
 def _kept(values: list[Any], keeper: Batcher, path: str) -> list[Any]:
@@ -276,7 +305,7 @@ class _PerSample(list[Any]):
 
 
 class _PartialMeta(dict[Any, Any]):
-    """Metadata with keys that some samples lack, and lack again when they are split off."""
+    """Batched metadata that remembers which keys each sample lacked, and splits without them."""
 
     ndim = 0
 
@@ -300,9 +329,15 @@ def _per_sample(values: Iterable[Any]) -> list[Any]:
 # Workers
 
 
+def _as_meta_tensor(tensor: torch.Tensor) -> Any:
+    """Return a `MetaTensor` with no attributes yet. In a worker it is a stand-in."""
+    cls = type(tensor)
+    return tensor.as_subclass(MetaTensor if cls is torch.Tensor else _stand_in_class(cls))
+
+
 @cache
 def _stand_in_class(carrier: type[torch.Tensor]) -> Any:
-    """Return a worker's `MetaTensor`. It travels as a `carrier`, which needs no descriptor."""
+    """Return a `MetaTensor` class whose values leave the worker as a `carrier` does."""
 
     class StandIn(MetaTensor):  # type: ignore[misc]
         def __reduce_ex__(self, protocol: Any) -> Any:
@@ -312,7 +347,6 @@ def _stand_in_class(carrier: type[torch.Tensor]) -> Any:
 
 
 def _rebuild(tensor: torch.Tensor, attributes: dict[str, Any]) -> Any:
-    is_plain = type(tensor) is torch.Tensor
-    image = tensor.as_subclass(MetaTensor if is_plain else _stand_in_class(type(tensor)))
+    image = _as_meta_tensor(tensor)
     vars(image).update(attributes)
     return image

@@ -55,7 +55,7 @@ class _Collate(Preset):
         return rules
 
     def wrap(self, field: Field, batched: Any) -> Any:
-        """Enter the padding in an image's affines, and in its subject's histories."""
+        """Record the padding in an image's affines, and in its subject's histories."""
         if not isinstance(batched, dict):
             return batched
         margins, affines = _voxel_margins(field), batched.get(AFFINE)
@@ -112,7 +112,7 @@ def _pads(images: dict[str, Any]) -> list[Any]:
     """Return the steps of a history that pad a subject's images, given the margins of each."""
     margins = {name: tuple(own.ravel().tolist()) for name, own in images.items()}
     if len(distinct := set(margins.values())) == 1:
-        # With no names, the inverse also crops a prediction that is added to the subject.
+        # A step that names no image covers all, so its inverse also crops an added prediction.
         return [("Pad", {"padding": margin}) for margin in distinct if any(margin)]
     return [
         (_PadIncluded.__name__, {"padding": margin, "include": [name]})
@@ -121,7 +121,7 @@ def _pads(images: dict[str, Any]) -> list[Any]:
     ]
 
 
-# No `Sequence`, because pinning a batch would then build the transforms.
+# It is not a `Sequence`, because the loader's `pin_memory` would then read it, and so build it.
 class _History:
     """A subject's transforms, built when first read: that is slow, and most scripts never do."""
 

@@ -5,6 +5,7 @@ attributes, and NumPy drops a subclass's. So the batch holds a copy of each, of 
 changes nothing but how it is pickled. A recipe builds the array again in the parent.
 """
 
+import pickle
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -41,7 +42,7 @@ def recipe(array: Any, carry: Carry) -> Recipe | None:
     """Return how to build an array again from its values, or `None` to leave that to the array."""
     with _as_original(array):
         if not isinstance(array, np.ndarray):
-            owner = framework_of(array)
+            owner = owner_of(array)
             return owner.reduce(array, carry) if owner else None
         cls = type(array)
         if any(getattr(cls, name) is not getattr(np.ndarray, name) for name in _PICKLING):
@@ -53,13 +54,9 @@ def recipe(array: Any, carry: Carry) -> Recipe | None:
 
 def sent_by_recipe(array: Any) -> Any:
     """Give a copy of a kept array the subclass that is sent by its recipe, and return it."""
-    array.__class__ = _subclass(type(array))
+    cls: type = type(array)
+    array.__class__ = _subclass(cls)
     return array
-
-
-def framework_of(value: Any) -> Adapter | None:
-    """Like `owner_of`, for anything that pickle meets, which includes the classes of arrays."""
-    return None if isinstance(value, type) else owner_of(value)
 
 
 @cache
@@ -91,14 +88,17 @@ def _reduce_as_original(array: Any, protocol: int) -> Any:
 
 def _send(array: Any) -> Any:
     found = recipe(array, _cargo)
-    return _with_parts_sent(found) if found else _reduce_as_original(array, 4)
+    if found is None:
+        return _reduce_as_original(array, pickle.DEFAULT_PROTOCOL)
+    owner = owner_of(array)
+    return _with_parts_sent(found, owner) if owner else found
 
 
-def _with_parts_sent(parts: Any) -> Any:
+def _with_parts_sent(part: Any, owner: Adapter) -> Any:
     """Send by recipe the arrays that a recipe has just made, such as a sparse tensor's values."""
-    if type(parts) is tuple:
-        return tuple(map(_with_parts_sent, parts))
-    return Pickled(_send(parts)) if framework_of(parts) and not is_stand_in(parts) else parts
+    if type(part) is tuple:
+        return tuple([_with_parts_sent(item, owner) for item in part])
+    return Pickled(_send(part)) if owner.owns(type(part)) and not is_stand_in(part) else part
 
 
 def _cargo(values: NDArray[Any]) -> Cargo:

@@ -16,11 +16,14 @@ from numpy.typing import NDArray
 
 from anybatch._errors import BatchError
 from anybatch._frameworks.adapter import Adapter, Recipe
+from anybatch._frameworks.lookup import owner_of
 from anybatch._memory.pool import Pool
-from anybatch._workers.recipes import Pickled, framework_of, recipe, sent_by_recipe
+from anybatch._workers.recipes import Pickled, recipe, sent_by_recipe
 from anybatch._workers.shared import worker_pool
 from anybatch._workers.stand_ins import StandIn, is_stand_in, stand_in
 from anybatch._workers.transport import is_broadcast, span, view_key
+
+_plain_classes: dict[str, type | None] = {}  # by framework
 
 
 class ClosedList(list[Any]):
@@ -59,7 +62,7 @@ class Rehearsal(pickle.Pickler):
         if isinstance(value, np.ndarray):
             self.has_numpy = True
             return self._reduce_numpy(value)
-        if owner := framework_of(value):
+        if not isinstance(value, type) and (owner := owner_of(value)):
             return self._reduce_frameworks(value, owner)
         if type(value) is ClosedList:
             return ClosedList, (), None, iter(value)
@@ -83,12 +86,13 @@ class Rehearsal(pickle.Pickler):
             raise BatchError("it requires grad, and the graph would be lost. Call .detach() on it")
         if is_stand_in(array):
             return self._set_aside(array)
-        host = _host_view(array, owner)
-        if host is not None and _is_plain(array, host, owner):
+        is_plain = type(array) is _plain_class(owner) and not getattr(array, "__dict__", None)
+        host = _host_view(array, owner) if is_plain else None
+        if host is not None and host.flags.c_contiguous:  # it can go as a batched array does
             return self._replaced(host, stand_in(owner, self._copy(host, keep_strides=True)))
         if found := self._by_recipe(array):
             return found
-        if host is None:
+        if _host_view(array, owner) is None:
             pickle.dumps(array)  # unpickling it could start its framework's devices
         return self._set_aside(array)
 
@@ -151,11 +155,11 @@ def _host_view(array: Any, owner: Adapter) -> NDArray[Any] | None:
         return None
 
 
-def _is_plain(array: Any, host: NDArray[Any], owner: Adapter) -> bool:
-    """Tell whether an array would lose nothing if it were sent as a batched one is."""
-    if not host.flags.c_contiguous or getattr(array, "__dict__", None):
-        return False
-    return type(stand_in(owner, np.empty(0, host.dtype))).__base__ is type(array)
+def _plain_class(owner: Adapter) -> type | None:
+    """Return the class that a framework's stand-ins derive from, such as `torch.Tensor`."""
+    if owner.name not in _plain_classes:
+        _plain_classes[owner.name] = type(stand_in(owner, np.empty(0, np.float32))).__base__
+    return _plain_classes[owner.name]
 
 
 def _shared_copy(values: NDArray[Any], keep_strides: bool) -> NDArray[Any]:

@@ -230,6 +230,18 @@ def test_batch_inverse_transform_restores_size_affine_and_voxels(files, workers)
             assert_is_file(item[key], paths[key])
 
 
+@pytest.mark.parametrize("plain_input", [False, True])
+def test_the_manuals_recipe_crops_a_prediction(files, plain_input):
+    transform, model = pipeline(), torch.nn.ReLU()
+    invert = T.Invertd("prediction", transform, orig_keys="image")
+    batch = batcher(pad=True)(list(Dataset(files, transform)))
+    batch["prediction"] = model(batch["label"].as_tensor() if plain_input else batch["label"])
+    for item, paths in zip(decollate_batch(batch), files, strict=True):
+        item["prediction"] = MetaTensor(item["prediction"]).copy_meta_from(item["image"])
+        restored = invert(T.PadListDataCollate.inverse(item))
+        assert_is_file(restored["prediction"], paths["label"])
+
+
 def test_two_dimensional_images_are_restored():
     images = [MetaTensor(torch.rand(2, *size), torch.eye(3) * 2) for size in [(4, 3), (1, 6)]]
     for item, image in zip(
@@ -381,6 +393,16 @@ def test_metadata_that_no_dtype_holds_is_kept_per_sample(values):
         assert (meta["a"], meta["b"].tolist()) == (values, [2, 2])
 
 
+def test_metadata_is_stacked_in_any_byte_order_and_is_a_copy():
+    metas = [{"a": np.array([n, 300], "<i2"), "b": np.array(n)} for n in (1, 2)]
+    metas = [meta | {"c": meta["a"].astype(">i2"), "d": np.array("text")} for meta in metas]
+    made = batcher()([MetaTensor([1.0], meta=dict(meta)) for meta in metas]).meta
+    assert made["a"].tolist() == made["c"].tolist() == [[1, 300], [2, 300]]
+    assert (made["a"].dtype, made["c"].dtype, made["d"]) == (torch.int16, torch.int16, ["text"] * 2)
+    made["b"] += 1
+    assert (made["b"].tolist(), metas[0]["b"]) == ([2, 3], 1)
+
+
 def test_a_sample_that_contains_itself_is_named():
     sample = {"image": MetaTensor(torch.ones(1, 2))}
     sample["left"] = sample["right"] = sample
@@ -388,6 +410,9 @@ def test_a_sample_that_contains_itself_is_named():
         batcher(pad=True)([sample])
     assert list(batcher(rules={"left": ab.Drop(), "right": ab.Drop()})([sample])) == ["image"]
     sample["image"].meta["owner"] = sample
+    with pytest.raises(ab.StructureError, match=r"entry of 'image' in sample 0 .*itself"):
+        batcher()([{"image": sample["image"]}])
+    sample["image"].applied_operations.append(sample["image"].meta.pop("owner"))
     with pytest.raises(ab.StructureError, match=r"entry of 'image' in sample 0 .*itself"):
         batcher()([{"image": sample["image"]}])
 
