@@ -72,7 +72,9 @@ class _Collate(Preset, PadListDataCollate):  # type: ignore[misc]
         """Under `pad=True`, centre the images and all that lies on their grids."""
         rules, likes = {}, {}
         fields = self.fields(samples) if self.options.get("pad") else []
-        for field, rank, spatial_rank in _spatial_fields(fields):
+        with torch._C.DisableTorchFunctionSubclass():  # a MetaTensor is slow to give its shape
+            found = list(_spatial_fields(fields))
+        for field, rank, spatial_rank in found:
             own, spatial = field.rule or Pad(), tuple(range(rank - spatial_rank, rank))
             if isinstance(own, Pad) and _pads_space(field.path, own, spatial):
                 rules[field.path], likes[field.path] = Pad(axes=spatial, side="center"), own.like

@@ -1,1 +1,1 @@
-"""Where a batch's arrays lie: the pool, shared segments and the memory limit."""
+"""Memory: a pool of reusable buffers, a bounded cache, and the limits of this process."""

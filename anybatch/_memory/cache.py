@@ -12,7 +12,7 @@ _MOST_BYTES = 8 << 20
 class Cache(Generic[T]):
     """Forgets its oldest entries first.
 
-    It has no lock that a fork could catch: a writer replaces the whole dict, so that at worst one
+    It has no lock that a fork could leave held: a writer replaces the whole dict, so that at worst one
     thread's entry is lost.
     """
 

@@ -1,9 +1,9 @@
 """Reusing large buffers, whose page faults would otherwise cost more than the copy.
 
-No Python code runs when a buffer comes back, since a Ctrl-C that lands in a finalizer is lost: a
-weak reference's callback is a deque's own `append`, and that deque's length bounds what is idle.
-There is no lock to be caught by a fork: each step on a deque is atomic, and a block is out of the
-deque while anyone looks at it or uses it.
+When the last array over a buffer is freed, the buffer returns to a shelf, which is a bounded deque.
+No Python code runs then, since a Ctrl-C that lands in a finalizer is lost: the callback of the weak
+reference is the deque's own `append`. There is no lock that a fork could leave held: each step on a
+deque is atomic, and a block is out of the deque while anyone looks at it or uses it.
 """
 
 import math
@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from anybatch._dtypes.names import DType
 
 _ALIGNMENT = 64  # JAX takes such memory without a copy
-_SPARE_BATCHES = 4  # a consumer that releases several batches at once finds as many again
+_SPARE_BATCHES = 4  # idle blocks on a shelf, for a loop that frees several batches at once
 _PATIENCE = 16  # calls for which an unused block is kept
 _MOST_SHELVES = 64
 
@@ -69,14 +69,14 @@ class Pool:
         self._lent = 0  # arrays, in this call
 
     def begin(self) -> None:
-        """Note the start of a call, and give back what has long been idle."""
+        """Note the start of a call, and free the blocks that have long been idle."""
         self.calls += 1
         self._lent = 0
         if self.shelves and self.calls % _PATIENCE == 0:
             self._drop_unused()
 
     def lend(self, shape: tuple[int, ...], dtype: DType) -> NDArray[Any] | None:
-        """Return an array whose memory comes back when nothing refers to it, if there is any."""
+        """Return an array over a block of the pool, or `None` if no block can be had for it."""
         if dtype.hasobject:
             return None
         size = math.prod(shape) * dtype.itemsize

@@ -1,1 +1,1 @@
-"""The base of presets: default rules below the user's, and a last word on each field."""
+"""The base of presets: default rules below the user's, and a hook on each finished field."""

@@ -17,14 +17,14 @@ def with_defaults(
     chosen = {}
     for path, default in defaults.items():
         site = sites.at(path)
-        # It comes first, and so wins over the user's wildcard that it was completed from.
+        # Defaults are listed first, so one that extends the user's wildcard rule wins over it.
         pattern = path if site.named else Loose(path)
         if site.explicit and type(site.rule) is type(default) and type(default) in RULE_CLASSES:
             chosen[pattern] = _completed(site.rule, default)
         elif not site.explicit:
             chosen[pattern] = default
         elif not site.matched and not isinstance(default, ArrayRule):
-            chosen[pattern] = default  # a rule from above is for arrays, and this is none
+            chosen[pattern] = default  # a parent's rule covers arrays, and this takes its field whole
     return chosen | {pattern: rule for pattern, rule in rules.items() if pattern not in chosen}
 
 

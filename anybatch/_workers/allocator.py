@@ -18,7 +18,7 @@ class Allocator:
 
     Attributes:
         in_worker: Whether the batch will leave this process, and so must lie on the host.
-        copies: In a worker, the kept arrays that have been copied, so that none is copied twice.
+        copies: In a worker, the copies made of kept arrays, so that none is copied twice.
     """
 
     __slots__ = ("_pool", "_target", "copies", "in_worker")

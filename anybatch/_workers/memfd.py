@@ -47,7 +47,7 @@ class FileAddress(NamedTuple):
     def claim(self, start: int, size: int) -> NDArray[np.uint8] | None:
         """Return some of the file's bytes, or `None` if this process can't open the file."""
         try:
-            if os.stat(self.path).st_ino != self.inode:  # the number is another process's now
+            if os.stat(self.path).st_ino != self.inode:  # the worker is gone, and its pid reused
                 return None
             descriptor = os.open(self.path, os.O_RDWR)
         except OSError:

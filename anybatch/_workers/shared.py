@@ -30,7 +30,7 @@ SWITCH = "_ANYBATCH_ROUTE"
 ROUTES = ("memfd", "unix", "tcp")
 
 _MOST_SEGMENTS = 4096  # each ticket searches them
-_PATIENCE = 32  # calls for which a worker waits for a segment that the parent holds
+_PATIENCE = 32  # calls after which a worker gives up a segment that the parent still holds
 _TIDY_INTERVAL = 0.1  # seconds
 
 
@@ -83,7 +83,7 @@ class SharedPool(Pool):
         self.shortage = ""
         self._makes_files = route == "memfd"
         self._segments: WeakValueDictionary[bytes, _Segment] = WeakValueDictionary()  # by key
-        self._away: deque[tuple[Loan, Shelf]] = deque()
+        self._away: deque[tuple[Loan, Shelf]] = deque()  # lent, and not yet back on its shelf
         self._socket = None
         with suppress(OSError):  # a sandbox may forbid it
             self._socket = stream.serve(self._reading, over_tcp=route == "tcp")
@@ -96,7 +96,7 @@ class SharedPool(Pool):
     def make(self, size: int) -> _Segment | None:
         if len(self._segments) >= _MOST_SEGMENTS:
             return None
-        if size > machine_memory():  # a file would take all that there is before it failed
+        if size > machine_memory():  # reserving the file would use up all memory before it failed
             return None
         file = None
         if self._makes_files and len(self._segments) < memfd.most_files():
@@ -111,7 +111,7 @@ class SharedPool(Pool):
         return segment
 
     def watch(self, lease: object, block: Any, shelf: Shelf) -> Loan:
-        loan = Loan(lease)  # its end is not enough here: the parent has a say too
+        loan = Loan(lease)  # no callback: the parent may still need the segment, so `_collect` asks
         loan.block, loan.call = block, self.calls
         self._away.append((loan, shelf))
         return loan
@@ -169,7 +169,7 @@ class SharedPool(Pool):
                     self._away.append((loan, shelf))
 
     def _tidy(self) -> None:
-        """Go on collecting while the worker is idle, since full shelves drop what is too much."""
+        """Collect while the worker is idle too, so that segments beyond a full shelf are freed."""
         while True:
             time.sleep(_TIDY_INTERVAL)
             self._collect()

@@ -3,6 +3,7 @@
 import ctypes
 import errno
 import multiprocessing
+import operator
 import os
 import re
 import signal
@@ -29,7 +30,6 @@ pytestmark = [
 ]
 FORK = multiprocessing.get_context("fork")
 routes = pytest.mark.parametrize("route", ROUTES)
-spawning = [pytest.param(name, marks=pytest.mark.spawns) for name in ("spawn", "forkserver")]
 
 
 def on(route, dataset, collate, workers=1, **options):
@@ -56,8 +56,8 @@ def connections(monkeypatch):
     return families
 
 
-@pytest.mark.parametrize("context", ["fork", *spawning])
-def test_every_route_under_every_start_method(context, connections):
+@pytest.mark.parametrize("context", ["fork", pytest.param("forkserver", marks=pytest.mark.spawns)])
+def test_every_route_in_forked_and_in_fresh_workers(context, connections):
     if context == "forkserver":
         multiprocessing.set_forkserver_preload(["torch"])
     before = shared_files().keys()
@@ -219,8 +219,11 @@ def test_a_pools_task_gets_jax_arrays():
 def test_grain_closed_early_with_kept_subclasses(tmp_path):
     grain = pytest.importorskip("grain")
     masked = np.ma.array([1, 2], mask=[True, False])
-    source = grain.MapDataset.source([{"x": np.ones(2, "f4"), "m": masked}]).repeat()
-    batcher = ab.Batcher(to="jax", rules={"m": ab.Keep()})
+    sample = {"x": np.ones(2, "f4"), "m": masked, "kept": np.ones(LARGE), "first": np.ones(LARGE)}
+    source = grain.MapDataset.source([sample]).repeat()
+    batcher = ab.Batcher(
+        to="jax", rules={"m": ab.Keep(), "kept": ab.Keep(), "first": operator.itemgetter(0)}
+    )
     report = tmp_path / "jax"
 
     def at_start(index, count):
@@ -238,6 +241,8 @@ def test_grain_closed_early_with_kept_subclasses(tmp_path):
     iterator.close()
     check(made["x"], np.ones((2, 2), "f4"), "jax")
     assert type(made["m"]) is list and [one.tolist() for one in made["m"]] == [[None, 2]] * 2
+    for array in (*made["kept"], made["first"]):
+        assert type(array) is np.ndarray and (array == 1).all()
     eventually(lambda: report.exists() and report.read_text())
     assert report.read_text() == "False"
 

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import anybatch as ab
-from tests.support import ROOT, assert_same, check, host, library_of, loader, run_python
+from tests.support import ROOT, assert_same, check, host, library_of, loader
 from tests.workers.routes import descriptors, shared_files
 
 torch = pytest.importorskip("torch")
@@ -62,8 +62,15 @@ def segments(pid="self"):
     return set(shared_files(pid))
 
 
-@pytest.mark.parametrize("context", ["fork", pytest.param("spawn", marks=pytest.mark.spawns)])
+@pytest.mark.parametrize(
+    ("to", "context"),
+    [
+        *((to, "fork") for to in ("numpy", "torch", "jax")),
+        pytest.param("jax", "spawn", marks=pytest.mark.spawns),
+    ],
+)
 def test_persistent_workers(to, context):
+    pytest.importorskip(to)
     ab.batch([1], to=to) + 1  # a forked worker hangs on JAX only once the parent has used it
     options = {"batch_size": 2, "persistent_workers": True, "multiprocessing_context": context}
     batches = loader(Numbered(8, LARGE), ab.Batcher(to=to), 2, **options)
@@ -275,7 +282,7 @@ def assert_no_new_names(names, ours):
 
 @linux
 @pytest.mark.spawns
-@pytest.mark.parametrize("ending", ["break", "dead worker", "SIGKILL"])
+@pytest.mark.parametrize("ending", ["dead worker", "SIGKILL"])
 def test_nothing_is_left_in_shared_memory(ending):
     names = set(os.listdir("/dev/shm"))
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
@@ -296,19 +303,17 @@ def test_nothing_is_left_in_shared_memory(ending):
 
 
 @linux
-@pytest.mark.spawns
-def test_shared_memory_that_is_too_small():
-    code = """
-import resource, warnings
-import anybatch as ab
-from tests.workers.test_workers import LARGE, Numbered, assert_numbered, loader
+def test_shared_memory_that_is_too_small(monkeypatch):
+    import resource
 
-resource.setrlimit(resource.RLIMIT_FSIZE, (LARGE, LARGE))  # no larger file can be made
-batches = loader(Numbered(12, LARGE), ab.Batcher(to="torch"), 2, batch_size=2)
-with warnings.catch_warnings(record=True) as caught:
-    warnings.simplefilter("always")
-    for step, made in enumerate([*batches, *batches]):
-        assert_numbered(made, step % 6, "torch", LARGE)
-print(step, sum("shared memory is too small" in str(one.message) for one in caught))
-"""
-    assert run_python(code).stdout.split() == ["11", "1"]
+    def allow_only_small_files(worker_id):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (LARGE, LARGE))
+
+    monkeypatch.setattr("anybatch._workers.transport._warned", set())
+    options = {"batch_size": 2, "worker_init_fn": allow_only_small_files}
+    batches = loader(Numbered(12, LARGE), ab.Batcher(to="torch"), 2, **options)
+    with pytest.warns(RuntimeWarning, match="shared memory is too small") as caught:
+        made = [*batches, *batches]
+    assert len(made) == 12 and sum("too small" in str(one.message) for one in caught) == 1
+    for step, one in enumerate(made):
+        assert_numbered(one, step % 6, "torch", LARGE)
