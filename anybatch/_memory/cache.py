@@ -12,8 +12,8 @@ _MOST_BYTES = 8 << 20
 class Cache(Generic[T]):
     """Forgets its oldest entries first.
 
-    It has no lock that a fork could leave held: a writer replaces the whole dict, so that at worst one
-    thread's entry is lost.
+    It has no lock that a fork could leave held: a writer replaces the whole dict, so that at worst
+    one thread's entry is lost.
     """
 
     def __init__(self) -> None:

@@ -24,7 +24,7 @@ def with_defaults(
         elif not site.explicit:
             chosen[pattern] = default
         elif not site.matched and not isinstance(default, ArrayRule):
-            chosen[pattern] = default  # a parent's rule covers arrays, and this takes its field whole
+            chosen[pattern] = default  # a parent's rule holds only for arrays
     return chosen | {pattern: rule for pattern, rule in rules.items() if pattern not in chosen}
 
 

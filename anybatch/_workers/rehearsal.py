@@ -8,7 +8,7 @@ import io
 import pickle
 from functools import partial
 from multiprocessing.reduction import ForkingPickler
-from types import MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -48,7 +48,7 @@ class Rehearsal(pickle.Pickler):
     def __init__(self, value: Any, copies: dict[Any, Any]) -> None:
         file = io.BytesIO()
         super().__init__(file)
-        self.has_numpy = self._changed = False
+        self.has_numpy = self._changed = self._has_objects = False
         self._copies = copies
         self._aside: list[Any] = []  # what the copy gets as it is
         self._begun: set[int] = set()
@@ -56,19 +56,24 @@ class Rehearsal(pickle.Pickler):
         self.dump(value)
         file.seek(0)
         copy = _Reader(file, self._aside).load()
+        if self._changed and self._has_objects:  # one may unpickle as something that can't pickle
+            _WithoutValues(io.BytesIO()).dump(copy)
         self.result = copy if self._changed else value
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, np.ndarray):
             self.has_numpy = True
             return self._reduce_numpy(value)
-        if not isinstance(value, type) and (owner := owner_of(value)):
+        if isinstance(value, type | FunctionType):
+            return NotImplemented
+        if owner := owner_of(value):
             return self._reduce_frameworks(value, owner)
         if type(value) is ClosedList:
             return ClosedList, (), None, iter(value)
         if type(value) in self._sent_specially and type(value) not in (partial, MethodType):
             pickle.dumps(value)
             return self._set_aside(value)  # such as a pipe, which its copy would close
+        self._has_objects |= type(value) is not Pickled
         return NotImplemented
 
     def _reduce_numpy(self, array: NDArray[Any]) -> Any:
@@ -141,6 +146,17 @@ class _Reader(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         found = super().find_class(module, name)
         return self._aside.__getitem__ if found is _aside else found
+
+
+class _WithoutValues(pickle.Pickler):
+    """Pickles only the attributes of an array."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            is_array = not value.dtype.hasobject
+        else:
+            is_array = not isinstance(value, type | FunctionType) and owner_of(value) is not None
+        return (list, ([getattr(value, "__dict__", None)],)) if is_array else NotImplemented
 
 
 def _aside(index: int) -> Any:

@@ -4,6 +4,7 @@ import io
 import multiprocessing
 import pickle
 import sys
+import threading
 import types
 from multiprocessing.reduction import ForkingPickler
 
@@ -145,6 +146,17 @@ def test_an_array_that_refers_to_itself_never_loses_its_attributes(array):
     assert made.inner.unit is made
     with pytest.raises(ab.BatchError, match=r"'v0' can't leave the worker.*refers to itself"):
         through_a_worker([array], "kept")
+
+
+class PicklesOnce:
+    def __reduce__(self):
+        return threading.Lock, ()
+
+
+def test_a_copy_that_would_not_arrive_is_an_error():
+    assert not through_a_worker([PicklesOnce()], "kept")[0].locked()
+    with pytest.raises(ab.BatchError, match="'v0' can't leave the worker"):
+        through_a_worker([(PicklesOnce(), torch.ones(1))], "kept")
 
 
 def test_what_crosses_processes_its_own_way_arrives():
