@@ -4,10 +4,14 @@ from functools import cache
 
 import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForSeq2SeqLM,
+    PreTrainedTokenizerFast,
+)
 
 PAD, START, END, FIRST_WORD, VOCABULARY = 3, 1, 2, 8, 40
-ARCHITECTURES = ("gpt2", "llama", "gpt_neox")  # learned, rotary and partly rotary positions
 SPECIAL = "<unk> <s> </s> <pad> <|image_pad|> <|video_pad|> <|vision_start|> <image>"
 SIZES = {
     "vocab_size": VOCABULARY,
@@ -15,6 +19,7 @@ SIZES = {
     "intermediate_size": 32,
     "num_hidden_layers": 2,
     "num_attention_heads": 2,
+    "num_key_value_heads": 2,
     "initializer_range": 0.3,  # large, so that what a token attends to shows in the loss
     "bos_token_id": START,
     "eos_token_id": END,
@@ -37,11 +42,25 @@ def tiny_tokenizer(side="right", pad_token="<pad>", **options):
 def new_model(architecture, attention="sdpa", **options):
     """A model with the default config but for its sizes, and the same weights on every call."""
     torch.manual_seed(0)
-    config = AutoConfig.for_model(architecture, **SIZES | options)
+    window = {"sliding_window": 3} if architecture == "mistral" else {}
+    config = AutoConfig.for_model(architecture, **SIZES | window | options)
     return AutoModelForCausalLM.from_config(config, attn_implementation=attention).eval()
 
 
 tiny_model = cache(new_model)
+LLAMA = AutoConfig.for_model("llama", **SIZES)  # for `model=`, where no model is run
+
+
+@cache
+def translator(architecture):
+    """An encoder-decoder whose pad id is 0."""
+    sizes = {"d_model": 16, "d_ff": 16, "d_kv": 8, "num_layers": 1, "num_heads": 2}
+    if architecture != "t5":
+        parts = {"layers": 1, "attention_heads": 2, "ffn_dim": 16}
+        sizes = {f"{side}_{key}": n for side in ("encoder", "decoder") for key, n in parts.items()}
+    ids = {"vocab_size": VOCABULARY, "pad_token_id": 0, "decoder_start_token_id": START}
+    config = AutoConfig.for_model(architecture, **sizes | ids | {"d_model": 16})
+    return AutoModelForSeq2SeqLM.from_config(config).eval()
 
 
 def loss_of_each_alone(model, texts):

@@ -24,7 +24,8 @@ import anybatch as ab
 from anybatch import BatchError, Concat, Drop, Keep, Pad, ShapeError, Stack, StructureError
 from anybatch_adapters import transformers as adapter
 from anybatch_adapters.transformers import batcher
-from benchmarks.transformers_adapter import contenders, flattening_contenders
+from benchmarks.transformers_adapter import FLATTENED, PACKED, PADDED, contenders
+from tests.integrations.language_models import LLAMA, translator
 from tests.support import assert_same, check, loader
 
 MODEL = "distilbert/distilgpt2"
@@ -73,8 +74,8 @@ def without_labels_after_padding(batch):
     return dict(batch)
 
 
-def test_batcher_is_the_only_public_name():
-    assert adapter.__all__ == ["batcher"]
+def test_the_public_names():
+    assert adapter.__all__ == ["batcher", "verify"]
 
 
 @pytest.mark.parametrize(("arguments", "rules"), SIZES)
@@ -88,13 +89,22 @@ def test_batcher_is_the_only_public_name():
         (DataCollatorWithPadding, {"labels": lambda ids: [0.0, 1.0, len(ids) / 3]}),
         (DataCollatorWithPadding, {"start_positions": len, "extra": lambda ids: [0.1, ids[0]]}),
         (DataCollatorForTokenClassification, {"labels": lambda ids: [i % 5 for i in ids]}),
-        (DataCollatorForSeq2Seq, {"labels": lambda ids: ids[:3]}),
-        (DataCollatorForSeq2Seq, {"labels": lambda ids: [*ids, 7, 7, 7, 7, 7, 7]}),
     ],
 )
 def test_equals_the_collator_it_replaces(sided, collator, fields, arguments, rules):
     samples = tokenized(sided, **fields)
-    assert_agree(batcher(sided, rules=rules), collator(sided, **arguments), samples)
+    assert_agree(batcher(sided, model=LLAMA, rules=rules), collator(sided, **arguments), samples)
+
+
+@pytest.mark.parametrize(("arguments", "rules"), SIZES)
+@pytest.mark.parametrize("target", [lambda ids: ids[:3], lambda ids: [*ids, 7, 7, 7, 7, 7, 7]])
+@pytest.mark.parametrize("family", [None, "t5", "bart", "mbart"])
+def test_equals_the_seq2seq_collator(tokenizer, family, target, arguments, rules):
+    model = family and translator(family)
+    theirs = DataCollatorForSeq2Seq(tokenizer, model=model, **arguments)
+    for known in (model, model and model.config):
+        ours = batcher(tokenizer, model=known, rules=rules)
+        assert_agree(ours, theirs, tokenized(tokenizer, labels=target))
 
 
 @pytest.mark.parametrize(("arguments", "rules"), SIZES[:2])
@@ -103,7 +113,7 @@ def test_equals_the_causal_collator(sided, arguments, rules):
         collator = DataCollatorForLanguageModeling(sided, mlm=False, **arguments)
         return without_labels_after_padding(collator(samples))
 
-    assert_agree(batcher(sided, causal=True, rules=rules), theirs, tokenized(sided))
+    assert_agree(batcher(sided, causal=True, model=LLAMA, rules=rules), theirs, tokenized(sided))
 
 
 def test_takes_batch_encodings_with_every_field_of_the_tokenizer(sided):
@@ -117,7 +127,10 @@ def test_takes_batch_encodings_with_every_field_of_the_tokenizer(sided):
 def test_makes_an_int64_mask_and_labels_from_any_tokens(sided, convert):
     texts = [sided(text)["input_ids"] for text in TEXTS]
     expected = DataCollatorForLanguageModeling(sided, mlm=False)([{"input_ids": t} for t in texts])
-    collate, expected = batcher(sided, causal=True), without_labels_after_padding(expected)
+    collate, expected = (
+        batcher(sided, causal=True, model=LLAMA),
+        without_labels_after_padding(expected),
+    )
     assert_same(dict(collate([{"input_ids": convert(text)} for text in texts])), expected)
     assert_same(dict(collate(map(convert, texts))), expected)
 
@@ -135,7 +148,7 @@ def test_padding_that_samples_came_with_is_no_label(sided, convert):
     samples = [sided(text, padding="max_length", max_length=32) for text in TEXTS]
     expected = DataCollatorForLanguageModeling(sided, mlm=False)(samples)
     converted = [{key: convert(value) for key, value in one.items()} for one in samples]
-    batch = batcher(sided, causal=True)(converted)
+    batch = batcher(sided, causal=True, model=LLAMA)(converted)
     assert_same(dict(batch), without_labels_after_padding(expected))
     unused = batch["attention_mask"].sum(1) - (batch["labels"] != -100).sum(1)
     assert unused.tolist() == [int(sided.padding_side == "left")] * len(TEXTS)
@@ -191,7 +204,7 @@ def test_labels_that_contain_themselves_are_named(tokenizer):
 
 def test_what_a_sample_has_is_kept_and_what_it_lacks_is_made(tokenizer):
     full = {"input_ids": [3, 4], "attention_mask": [0, 1], "labels": [-100, 4], "label": 1}
-    batch = batcher(tokenizer, causal=True)([full, {"input_ids": [5], "label": 0}])
+    batch = batcher(tokenizer, causal=True, model=LLAMA)([full, {"input_ids": [5], "label": 0}])
     check(batch["attention_mask"], [[0, 1], [1, 0]], "torch")
     check(batch["labels"], [[-100, -100], [5, -100]], "torch")  # 4 comes after padding
     check(batch["label"], [1, 0], "torch")
@@ -230,7 +243,7 @@ def test_one_rule_truncates_and_pads_every_per_token_field(tokenizer):
     }
     for pattern in ("input_ids", "input_*", "**.input_ids"):
         rules = {pattern: Pad(max_size=2, truncate="left")}
-        assert_same(dict(batcher(tokenizer, rules=rules)(samples)), expected)
+        assert_same(dict(batcher(tokenizer, model=LLAMA, rules=rules)(samples)), expected)
 
 
 def test_a_text_that_is_too_long_names_the_rule_to_change(tokenizer):
@@ -267,14 +280,14 @@ def test_a_ragged_field_that_is_not_per_token_needs_a_rule(tokenizer):
 
 def test_a_pad_value_of_the_users_keeps_the_side_and_size(sided):
     samples = tokenized(sided, labels=lambda ids: [i % 5 for i in ids])
-    ours = batcher(sided, rules={"input_ids": Pad(multiple_of=8), "labels": Pad(-1)})
+    ours = batcher(sided, model=LLAMA, rules={"input_ids": Pad(multiple_of=8), "labels": Pad(-1)})
     theirs = DataCollatorForTokenClassification(sided, pad_to_multiple_of=8, label_pad_token_id=-1)
     assert_agree(ours, theirs, samples)
 
 
 def test_like_pads_short_labels_as_the_token_collator_does(sided):
     samples = tokenized(sided, labels=lambda ids: [1, 2][: len(ids)])
-    ours = batcher(sided, rules={"labels": Pad(like="input_ids")})
+    ours = batcher(sided, model=LLAMA, rules={"labels": Pad(like="input_ids")})
     assert_agree(ours, DataCollatorForTokenClassification(sided), samples)
 
 
@@ -348,7 +361,7 @@ def test_a_name_is_no_tokenizer():
     [
         ({"text": "Hi"}, StructureError, r"'input_ids' of sample 1 is absent.*\['text'\]"),
         ("Hi", StructureError, "'input_ids' of sample 1 must be a list or array"),
-        ({"input_ids": torch.ones(1, 3)}, ShapeError, "sample 1 has more than one axis"),
+        ({"input_ids": torch.ones(2, 2, 3)}, ShapeError, "sample 1 has more than one axis"),
         ({"input_ids": [3], "label": 1, "labels": 0}, StructureError, "would replace 'labels'"),
         ({"input_ids": [3], "label": 1}, StructureError, "'labels'"),
     ],
@@ -411,7 +424,7 @@ def test_trainer_takes_the_same_steps_as_with_its_own_collator(tokenizer, tmp_pa
     assert ours == pytest.approx(losses(DataCollatorForLanguageModeling(tokenizer, mlm=False)))
 
 
-@pytest.mark.parametrize("workload", [contenders, flattening_contenders])
+@pytest.mark.parametrize("workload", [PADDED, FLATTENED, PACKED], ids=lambda one: one.name)
 def test_the_benchmarks_contenders_agree(workload):
-    ours, theirs, agree = workload()
+    ours, theirs, agree = contenders(workload)
     agree(ours(), theirs())

@@ -16,7 +16,7 @@ from torch.utils.data._utils.pin_memory import pin_memory
 import anybatch as ab
 from anybatch_adapters.torch import TorchAdapter
 from anybatch_adapters.transformers import batcher
-from tests.integrations.language_models import tiny_tokenizer
+from tests.integrations.language_models import LLAMA, tiny_tokenizer
 from tests.support import assert_same, loader
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
@@ -28,7 +28,7 @@ SAMPLES = [
 
 @pytest.fixture(params=[False, True], ids=["padded", "flattened"])
 def batch(request):
-    return batcher(tiny_tokenizer(), flatten=request.param)(SAMPLES)
+    return batcher(tiny_tokenizer(), flatten=request.param, model=LLAMA)(SAMPLES)
 
 
 def test_to_moves_every_tensor_and_casts_only_floats(batch):
@@ -74,7 +74,7 @@ def test_a_saved_batch_loads_by_default_and_without_anybatch(batch):
 
 @pytest.mark.parametrize("flatten", [False, True])
 def test_a_workers_batch_reaches_the_device_and_has_to(flatten):
-    collate = batcher(tiny_tokenizer(), flatten=flatten, to=TorchAdapter("meta"))
+    collate = batcher(tiny_tokenizer(), flatten=flatten, model=LLAMA, to=TorchAdapter("meta"))
     (batch,) = loader(SAMPLES, collate)
     tensors = [leaf for leaf in _pytree.tree_leaves(batch) if isinstance(leaf, torch.Tensor)]
     assert {(type(tensor), tensor.is_meta) for tensor in tensors} == {(torch.Tensor, True)}
@@ -86,23 +86,30 @@ def test_other_targets_get_a_plain_dict_and_no_torch():
 import sys, types
 from anybatch_adapters.transformers import batcher
 tokenizer = types.SimpleNamespace(pad_token_id=0, padding_side="right")
-for flatten in (False, True):
-    assert type(batcher(tokenizer, flatten=flatten, to="numpy")([[1, 2], [3]])) is dict
+assert type(batcher(tokenizer, causal=True, to="numpy")([[1, 2], [3]])) is dict
 assert "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
-@pytest.mark.parametrize(("dispatch", "offsets"), [(False, [0, 3, 5]), (None, [0])])
-def test_accelerate_keeps_the_cumulative_lengths_only_if_it_does_not_dispatch(dispatch, offsets):
-    """The manual tells of this limit, for as long as the second case holds."""
+class Texts(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        return iter([[15, 16, 17], [18, 19]])
 
-    class Texts(torch.utils.data.IterableDataset):
-        def __iter__(self):
-            return iter([[15, 16, 17], [18, 19]])
 
-    collate = batcher(tiny_tokenizer(), flatten=True)
-    texts = torch.utils.data.DataLoader(Texts(), batch_size=2, collate_fn=collate)
+def first_prepared_batch(dispatch, **options):
+    collate = batcher(tiny_tokenizer(), flatten=True, model=LLAMA)
+    texts = torch.utils.data.DataLoader(Texts(), batch_size=2, collate_fn=collate, **options)
     settings = accelerate.DataLoaderConfiguration(dispatch_batches=dispatch)
-    (batch,) = accelerate.Accelerator(cpu=True, dataloader_config=settings).prepare(texts)
-    assert batch["cu_seq_lens_q"].tolist() == offsets
+    return next(iter(accelerate.Accelerator(cpu=True, dataloader_config=settings).prepare(texts)))
+
+
+@pytest.mark.parametrize("context", [None, "fork", "spawn"])
+def test_accelerates_dispatcher_gets_no_flattened_batch(context):
+    workers = {"num_workers": 1, "multiprocessing_context": context} if context else {}
+    with pytest.raises(ab.BatchError, match="dispatch_batches=False"):
+        first_prepared_batch(None, **workers)
+
+
+def test_without_it_the_cumulative_lengths_arrive():
+    assert first_prepared_batch(False)["cu_seq_lens_q"].tolist() == [0, 3, 5]

@@ -7,23 +7,26 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from transformers import DataCollatorForLanguageModeling, DataCollatorWithFlattening
+from transformers import AutoConfig, DataCollatorForLanguageModeling, DataCollatorWithFlattening
 
 import anybatch as ab
 from anybatch import BatchError, Concat, Drop, Keep, Pad, ShapeError
 from anybatch_adapters.transformers import batcher
-from tests.integrations.language_models import END, PAD, START, tiny_tokenizer
+from tests.integrations.language_models import END, LLAMA, PAD, START, tiny_tokenizer
 from tests.support import assert_same, check, host, loader
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
 TEXTS = [{"input_ids": [15, 16, 17]}, {"input_ids": [18, 19]}]
 X = -100
+MPT = AutoConfig.for_model("mpt")  # it needs a mask to keep texts apart
 
 
 def causal(samples, side="right", pad_token="<pad>", **options):
     """Return a batch, having checked that the samples are as they were."""
     before = copy.deepcopy(samples)
-    batch = batcher(tiny_tokenizer(side, pad_token), causal=True, **options)(samples)
+    batch = batcher(tiny_tokenizer(side, pad_token), causal=True, **{"model": LLAMA} | options)(
+        samples
+    )
     assert_same(samples, before)
     return batch
 
@@ -106,36 +109,39 @@ def test_the_rule_on_labels_gives_the_ignored_value(value):
 def test_a_packed_row(to, segments, has_masks):
     texts = [text | {"attention_mask": [1] * len(text["input_ids"])} for text in TEXTS]
     rows = list(ab.pack(texts if has_masks else TEXTS, 7, segments=segments))
-    collate = batcher(tiny_tokenizer(), causal=True, to=to)
+    collate = batcher(tiny_tokenizer(), causal=True, model=LLAMA, to=to)
     for batch in (collate(rows), *loader(rows, collate)):
-        assert set(batch) == {*rows[0], "labels", "attention_mask"}
+        assert set(batch) == {*rows[0], "labels", "use_cache"} - {"attention_mask"}
+        check(batch["input_ids"], [[15, 16, 17, 18, 19, PAD, PAD]], to)
         check(batch["labels"], [[X, 16, 17, X, 19, X, X]], to)
         check(batch["position_ids"], [[0, 1, 2, 0, 1, 0, 0]], to)
-        check(batch["attention_mask"], manuals_mask([[1, 1, 1, 2, 2, 0, 0]]), to, "float32")
+        assert not batch["use_cache"]
 
 
 @pytest.mark.parametrize(
     ("side", "rule", "segments", "labels"),
     [
-        ("left", Pad(size=6), [0, 1, 1, 1, 2, 2], [X, X, 16, 17, X, 19]),
+        ("left", Pad(size=6), [9, 1, 1, 1, 2, 2], [X, X, 16, 17, X, 19]),
         ("right", Pad(size=4, truncate="right"), [1, 1, 1, 2], [X, 16, 17, X]),
         ("right", Pad(size=4, truncate="left"), [1, 1, 2, 2], [16, 17, X, 19]),
     ],
 )
 def test_the_mask_follows_a_packed_row_that_is_padded_or_cut(side, rule, segments, labels):
-    batch = causal(list(ab.pack(TEXTS, 5)), side, rules={"input_ids": rule})
+    batch = causal(list(ab.pack(TEXTS, 5)), side, model=MPT, rules={"input_ids": rule})
     check(batch["attention_mask"], manuals_mask([segments]), "torch", "float32")
     check(batch["labels"], [labels], "torch")
 
 
-def test_packed_rows_beside_a_plain_text_and_filler_with_a_layout():
+@pytest.mark.parametrize("model", [LLAMA, MPT], ids=["llama", "mpt"])
+def test_packed_rows_beside_a_plain_text_and_filler_with_a_layout(model):
     (row,) = ab.pack(TEXTS, 5, segments=None)
-    batch, layout = causal([row, [20, 21]], rows=3, return_layout=True)
+    batch, layout = causal([row, [20, 21]], model=model, rows=3, return_layout=True)
     check(batch["labels"], [[X, 16, 17, X, 19], [X, 21, X, X, X], [X] * 5], "torch")
     check(batch["position_ids"][1], [0, 1, 0, 0, 0], "torch")
-    expected = manuals_mask([[1, 1, 1, 2, 2], [1, 1, 0, 0, 0]])
-    check(batch["attention_mask"][:2], expected, "torch", "float32")
-    assert batch["attention_mask"][2].isfinite().all()
+    if model is MPT:
+        expected = manuals_mask([[1, 1, 1, 2, 2], [1, 1, 2, 3, 4]])
+        check(batch["attention_mask"][:2], expected, "torch", "float32")
+        assert batch["attention_mask"][2].isfinite().all()
     assert ab.unbatch(batch, layout)[1]["input_ids"] == [20, 21]
 
 
@@ -153,14 +159,60 @@ def test_other_positions_make_no_packed_row(positions, mask):
     check(causal([sample])["attention_mask"], [mask], "torch")
 
 
-@pytest.mark.parametrize(("is_causal", "positions"), [(False, "position_ids"), (True, None)])
-def test_packed_rows_that_are_not_kept_apart_warn(is_causal, positions):
-    rows = list(ab.pack(TEXTS, 6, positions=positions))
-    with pytest.warns(RuntimeWarning, match="attend to each other"):
-        batch = batcher(tiny_tokenizer(), causal=is_causal)(rows)
-    assert batch["attention_mask"].shape == (1, 6)
-    own_mask = batcher(tiny_tokenizer(), causal=is_causal, rules={"attention_mask": Drop()})
-    assert "attention_mask" not in own_mask(rows)
+@pytest.mark.parametrize("model", [None, LLAMA], ids=["no model", "llama"])
+@pytest.mark.parametrize("lacking", [{}, {"segments": None}, {"positions": None}])
+def test_packed_rows_need_causal(model, lacking):
+    with pytest.raises(BatchError, match="causal=True and model=model"):
+        batcher(tiny_tokenizer(), model=model)(list(ab.pack(TEXTS, 6, **lacking)))
+
+
+def test_a_rule_says_that_an_encoders_positions_are_its_own():
+    sample = {"input_ids": [15, 16, 17, 18], "position_ids": [0, 1, 0, 1]}
+    batch = batcher(tiny_tokenizer(), rules={"position_ids": Pad()})([sample])
+    check(batch["attention_mask"], [[1, 1, 1, 1]], "torch")
+
+
+@pytest.mark.parametrize("flatten", [False, True])
+@pytest.mark.parametrize("segments", ["text", "segment_ids", None])
+@pytest.mark.parametrize("positions", ["place", None])
+def test_packed_rows_without_position_ids_are_refused(flatten, segments, positions):
+    texts = [{"input_ids": [20] * 7}, *TEXTS]
+    rows = list(ab.pack(texts, 7, segments=segments or "segment_ids", positions=positions))
+    if positions and not segments:
+        rows = [{key: row[key] for key in ("input_ids", positions)} for row in rows]
+    with pytest.raises(BatchError, match=r"sample 1 shows several texts.*\nLeave positions= out"):
+        causal(rows, flatten=flatten)
+
+
+@pytest.mark.parametrize("flatten", [False, True])
+def test_a_rule_says_that_a_field_is_not_from_pack(flatten):
+    sample = {"input_ids": [15, 16, 17, 18], "segment_ids": [1, 1, 2, 2], "line": [1, 2, 2, 3]}
+    rule = Concat() if flatten else Pad()
+    batch = causal([sample], flatten=flatten, rules={"line": rule, "segment_ids": rule})
+    check(batch["labels"][:, 1:], [[16, 17, 18]], "torch")
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [[0, 0, 1, 0, 1]],
+        [[1, 1, 1, 0, 0]],
+        [[1, 2, 3, 4, 5]],
+        [[0, 1, 2, 0, 0]],
+        [[1, 1, 2, 2, 3], [1, 2, 2]],
+        [[1, 1, 2, 2, 3], [2, 2, 2, 2, 2]],
+    ],
+    ids=["a mask", "a padded mask", "a count", "one text", "two sizes", "not in every row"],
+)
+def test_other_fields_are_no_sign_of_packing(rows):
+    batch = causal([{"input_ids": [15] * len(row), "own": row} for row in rows])
+    assert batch["own"][0].tolist() == rows[0]
+
+
+@pytest.mark.parametrize("key", ["position_ids", "use_cache", "attention_mask"])
+def test_what_keeps_packed_texts_apart_cannot_be_dropped(key):
+    with pytest.raises(BatchError, match=f"'{key}' is needed"):
+        causal(list(ab.pack(TEXTS, 6)), model=MPT, rules={key: Drop()})
 
 
 @pytest.mark.parametrize("flatten", [False, True])
@@ -175,10 +227,10 @@ def test_what_cannot_share_a_row_is_refused(flatten):
         causal([[[15], [16]]], flatten=flatten)
 
 
-def test_a_packed_example_gives_every_batch_the_same_kind_of_mask():
-    (example,), full = ab.pack(TEXTS, 5), list(ab.pack([{"input_ids": [20] * 5}], 5))
-    assert causal(full)["attention_mask"].shape == (1, 5)
-    check(causal(full, example=example)["attention_mask"], manuals_mask([[1] * 5]), "torch", "f4")
+def test_a_packed_example_gives_every_batch_the_same_keys():
+    (example,), full = ab.pack(TEXTS, 5, segments=None), [{"input_ids": [20] * 5}]
+    assert "use_cache" not in causal(full)
+    assert causal(full, example=example).keys() == causal([example]).keys()
 
 
 def test_an_example_gives_a_field_that_the_whole_batch_lacks():
@@ -202,7 +254,7 @@ def test_flatten_equals_transformers_collator(keys, convert):
     tokens = [[15, 16, 17], [20], [18, 19]]
     texts = [{key: [t + n for t in ids] for n, key in enumerate(keys)} for ids in tokens]
     samples = [{key: convert(value) for key, value in text.items()} for text in texts]
-    batch = batcher(tiny_tokenizer(pad_token=None), flatten=True)(samples)
+    batch = batcher(tiny_tokenizer(pad_token=None), flatten=True, model=LLAMA)(samples)
     assert_same(dict(batch), flattened_by_transformers(texts))
 
 
@@ -225,7 +277,9 @@ def test_flatten_takes_packed_rows_apart(segments):
 
 
 def test_flatten_for_every_target_here_and_in_a_worker(to):
-    collate = pickle.loads(pickle.dumps(batcher(tiny_tokenizer(), flatten=True, to=to)))
+    collate = pickle.loads(
+        pickle.dumps(batcher(tiny_tokenizer(), flatten=True, model=LLAMA, to=to))
+    )
     for batch in (collate(TEXTS), *loader(TEXTS, collate)):
         for key, expected in flattened_by_transformers(TEXTS).items():
             if isinstance(expected, torch.Tensor):
@@ -241,6 +295,28 @@ def test_flatten_grows_the_row_with_one_more_text_that_has_no_labels():
     check(batch["labels"], [[X, 16, 17, X, 19, X, X, X]], "torch")
     check(batch["weights"], [[0.5] * 5 + [0] * 3], "torch", "float32")
     check(batch["cu_seq_lens_q"], [0, 3, 5, 8], "torch", "int32")
+
+
+@pytest.mark.parametrize("model", [LLAMA, MPT], ids=["llama", "mpt"])
+def test_flatten_with_a_size_and_rows_compiles_once(model):
+    options = {"rows": 3, "rules": {"input_ids": Concat(size=8, index="seq_idx")}}
+    collate = batcher(tiny_tokenizer(), flatten=True, model=model, **options)
+    graphs = []
+
+    @torch.compile(backend=lambda graph, _: graphs.append(graph) or graph, dynamic=False)
+    def step(batch):
+        return sum(value.sum() if torch.is_tensor(value) else value for value in batch.values())
+
+    for lengths, offsets in [
+        ([3, 2], [0, 3, 5, 8, 8]),
+        ([8], [0, 8, 8, 8, 8]),
+        ([1, 2, 3], [0, 1, 3, 6, 8]),
+    ]:
+        batch = collate([[15] * length for length in lengths])
+        check(batch["cu_seq_lens_q"], offsets, "torch", "int32")
+        assert (batch["labels"] != X).sum() == sum(lengths) - len(lengths)
+        step(dict(batch))
+    assert len(graphs) == 1
 
 
 def test_flatten_with_other_fields_and_options():
@@ -346,7 +422,6 @@ def test_pad_ids_that_end_a_packed_text_are_padding():
     rows = list(ab.pack([{"input_ids": [15, 16, PAD, PAD]}, {"input_ids": [18, 19, PAD]}], 8))
     packed = causal(rows)
     check(packed["labels"], [[X, 16, X, X, X, 19, X, X]], "torch")
-    assert_same(host(packed["attention_mask"]), manuals_mask([[1, 1, 0, 0, 2, 2, 0, 0]]))
     assert_same(causal(rows, flatten=True), causal([[15, 16], [18, 19]], flatten=True))
 
 
@@ -361,7 +436,7 @@ def test_pad_ids_before_a_packed_text_are_refused_unless_they_start_every_text(f
 
 @pytest.mark.parametrize("flatten", [False, True])
 def test_tokens_may_be_a_series_but_not_strings(flatten):
-    collate = batcher(tiny_tokenizer("left"), causal=True, flatten=flatten)
+    collate = batcher(tiny_tokenizer("left"), causal=True, flatten=flatten, model=LLAMA)
     series = [{"input_ids": pd.Series(text["input_ids"])} for text in TEXTS]
     assert_same(collate(series), collate(TEXTS))
     with pytest.raises(ab.StructureError, match="of sample 1 holds strings"):

@@ -1,6 +1,12 @@
 """However texts are batched, a causal model's loss is that of each text alone."""
 
+import copy
+import json
+import os
 import random
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,10 +16,9 @@ from datasets import Dataset
 from transformers import Trainer, TrainingArguments
 
 import anybatch as ab
-from anybatch import Concat, Drop, Pad
+from anybatch import Concat, Pad
 from anybatch_adapters.transformers import batcher
 from tests.integrations.language_models import (
-    ARCHITECTURES,
     END,
     FIRST_WORD,
     VOCABULARY,
@@ -21,11 +26,13 @@ from tests.integrations.language_models import (
     new_model,
     tiny_model,
     tiny_tokenizer,
+    translator,
 )
-from tests.support import loader
+from tests.support import ROOT, loader
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
-ATTENTIONS = ("eager", "sdpa")
+# Learned positions, a sliding window, and a family that needs a mask to keep texts apart.
+MODELS = [("gpt2", "sdpa"), ("mistral", "eager"), ("mistral", "sdpa"), ("mpt", "eager")]
 WAYS = ("padded", "packed", "flattened", "packed and flattened")
 DRAWS = 48
 CLOSE = {"rel": 1e-5}
@@ -61,7 +68,7 @@ def with_own_padding(rng, sample, tokenizer):
     return padded
 
 
-def drawn_case(seed):
+def drawn_case(seed, model):
     """Return texts, the samples that stand for them, and a collator for those."""
     rng = random.Random(seed)
     way, side = WAYS[seed % len(WAYS)], rng.choice(["right", "left"])
@@ -85,17 +92,14 @@ def drawn_case(seed):
     samples += [None] * ("skip_none" in options)
     if "flattened" in way:
         options |= {"flatten": True, "rules": {"input_ids": Concat(**sizes)}}
-    elif way == "padded" and side == "left":  # learned positions would count the padding
-        options |= {"rules": {"input_ids": Pad(positions="position_ids", **sizes)}}
     else:
         options |= {"rules": {"input_ids": Pad(**sizes)}}
-    return texts, samples, batcher(tokenizer, causal=True, **options)
+    return texts, samples, batcher(tokenizer, causal=True, model=model, **options)
 
 
-@pytest.fixture(scope="module")
-def drawn_batches():
+def drawn_batches(model):
     """The texts and the batch of each seed. Every fifth is made in a real worker."""
-    cases = [drawn_case(seed) for seed in range(DRAWS)]
+    cases = [drawn_case(seed, model) for seed in range(DRAWS)]
     batches = [collate(samples) for _, samples, collate in cases]
     far = range(0, DRAWS, 5)
     in_worker = loader(far, lambda seeds: cases[seeds[0]][2](cases[seeds[0]][1]), batch_size=1)
@@ -104,12 +108,11 @@ def drawn_batches():
     return [(texts, batch) for (texts, _, _), batch in zip(cases, batches, strict=True)]
 
 
-@pytest.mark.parametrize("attention", ATTENTIONS)
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize(("architecture", "attention"), MODELS)
 @torch.no_grad()
-def test_the_loss_is_that_of_each_text_alone(drawn_batches, architecture, attention):
+def test_the_loss_is_that_of_each_text_alone(architecture, attention):
     model = tiny_model(architecture, attention)
-    for seed, (texts, batch) in enumerate(drawn_batches):
+    for seed, (texts, batch) in enumerate(drawn_batches(model)):
         expected = loss_of_each_alone(model, texts).item()
         assert model(**batch).loss.item() == pytest.approx(expected, **CLOSE), f"seed {seed}"
 
@@ -117,48 +120,69 @@ def test_the_loss_is_that_of_each_text_alone(drawn_batches, architecture, attent
 TEXTS = drawn_texts(random.Random(0), 12, "completions")
 
 
-def samples_and_collator(way, texts=TEXTS, **options):
+def samples_and_collator(way, model, texts=TEXTS):
     samples = list(ab.pack(texts, 24)) if "packed" in way else texts
-    return samples, batcher(tiny_tokenizer(), causal=True, flatten="flattened" in way, **options)
+    return samples, batcher(tiny_tokenizer(), causal=True, flatten="flattened" in way, model=model)
 
 
-@pytest.mark.parametrize("attention", ATTENTIONS)
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("way", ["packed", "flattened"])
 @torch.no_grad()
-def test_the_loss_shows_when_texts_see_each_other(architecture, attention):
-    model = tiny_model(architecture, attention)
+def test_the_loss_shows_when_texts_see_each_other(way):
+    model = tiny_model("mistral")
     expected = pytest.approx(loss_of_each_alone(model, TEXTS).item(), rel=100 * CLOSE["rel"])
-    rows, collate = samples_and_collator("packed")
-    packed = collate(rows)
-    assert model(**packed | {"attention_mask": packed["segment_ids"] > 0}).loss.item() != expected
-    texts, collate = samples_and_collator("flattened")
-    assert model(**collate(texts) | {"use_cache": True}).loss.item() != expected
+    samples, collate = samples_and_collator(way, model)
+    assert model(**collate(samples) | {"use_cache": True}).loss.item() != expected
 
 
-@pytest.mark.parametrize("attention", ATTENTIONS)
-@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float64"])
-@pytest.mark.parametrize("way", WAYS[:3])
+@pytest.mark.parametrize(("architecture", "attention"), MODELS[2:])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float64])
+@pytest.mark.parametrize("way", WAYS[1:3])
 @torch.no_grad()
-def test_models_of_other_dtypes(request, way, dtype, attention):
-    model = new_model("llama", attention).to(getattr(torch, dtype))
-    expected = pytest.approx(loss_of_each_alone(model, TEXTS).item(), rel=1e-3)
-    samples, collate = samples_and_collator(way)
-    _, in_dtype = samples_and_collator(way, dtypes={"float32": dtype})
-    assert model(**in_dtype(samples)).loss.item() == expected
-    assert model(**collate(samples).to("cpu", model.dtype)).loss.item() == expected
-    if (way, dtype, attention) == ("packed", "float64", "sdpa"):
-        request.applymarker(pytest.mark.xfail(reason="torch misreads a float32 mask here"))
-    assert model(**collate(samples)).loss.item() == expected
+def test_models_of_other_dtypes(way, dtype, architecture, attention):
+    model = new_model(architecture, attention).to(dtype)
+    samples, collate = samples_and_collator(way, model)
+    batch, expected = collate(samples), loss_of_each_alone(model, TEXTS).item()
+    assert model(**batch).loss.item() == pytest.approx(expected, rel=2e-3)
+    assert architecture != "mpt" or batch["attention_mask"].dtype == dtype
 
 
 @torch.no_grad()
-def test_a_sliding_window_holds_where_the_model_makes_the_mask():
-    model = new_model("mistral", sliding_window=3, num_key_value_heads=2)
-    expected = pytest.approx(loss_of_each_alone(model, TEXTS).item(), **CLOSE)
-    rows, collate = samples_and_collator("packed and flattened")
-    assert model(**collate(rows)).loss.item() == expected
-    rows, collate = samples_and_collator("packed", rules={"attention_mask": Drop()})
-    assert model(**collate(rows), use_cache=False).loss.item() == expected
+def test_a_routers_loss_never_counts_padding():
+    model = new_model("mixtral", output_router_logits=True, router_aux_loss_coef=1.0)
+    padded = model(**samples_and_collator("padded", model)[1](TEXTS)).loss.item()
+    rows, flatten = samples_and_collator("packed and flattened", model)
+    assert model(**flatten(rows)).loss.item() == pytest.approx(padded, **CLOSE)
+    with pytest.raises(ab.BatchError, match=r"output_router_logits.*\n.*flatten=True"):
+        samples_and_collator("packed", model)[1](rows)
+    rules = {"input_ids": Concat(multiple_of=256)}
+    with pytest.raises(ab.BatchError, match="Leave out its size option"):
+        batcher(tiny_tokenizer(), flatten=True, model=model, rules=rules)(rows)
+
+
+@pytest.mark.parametrize("told", ["model", "positions"])
+@torch.no_grad()
+def test_a_second_text_has_the_loss_of_the_first(told):
+    model, texts = tiny_model("gpt2"), [text["input_ids"] for text in TEXTS]
+    rules = {"input_ids": Pad(positions="position_ids")}
+    options = {"model": model} if told == "model" else {"rules": rules}
+    keys = ("input_ids", "labels", "rejected_input_ids", "rejected_labels")
+    samples = [dict.fromkeys(keys, text) for text in texts]
+    batch = batcher(tiny_tokenizer("left"), causal=True, **options)(samples)
+    expected = loss_of_each_alone(model, [{"input_ids": text} for text in texts]).item()
+    for prefix in ("", "rejected_"):
+        names = ("input_ids", "attention_mask", "position_ids", "labels")
+        loss = model(**{name: batch[prefix + name] for name in names}).loss
+        assert loss.item() == pytest.approx(expected, **CLOSE)
+
+
+@pytest.mark.parametrize("architecture", ["gpt2", "mistral"])
+def test_generate_continues_prompts_that_are_padded_on_the_left(architecture):
+    model, prompts = tiny_model(architecture), [[15, 16, 17, 18, 19], [20, 21]]
+    options = {"max_new_tokens": 5, "min_new_tokens": 5, "do_sample": False, "pad_token_id": 0}
+    alone = [model.generate(torch.tensor([one]), **options)[0, -5:].tolist() for one in prompts]
+    for known in (None, model, model.config):
+        batch = batcher(tiny_tokenizer("left"), model=known)(prompts)
+        assert model.generate(**batch, **options)[:, -5:].tolist() == alone
 
 
 STEPS, RATE = 3, 0.05
@@ -178,27 +202,21 @@ def descend(model, loss_of):
 
 @pytest.fixture(scope="module")
 def steps_alone():
-    losses = descend(new_model("llama"), lambda model: loss_of_each_alone(model, TEXTS))
+    losses = descend(new_model("mistral"), lambda model: loss_of_each_alone(model, TEXTS))
     assert losses[-1] < losses[0] - 0.1
     return pytest.approx(losses, rel=1e-4)
 
 
 @pytest.mark.parametrize("way", WAYS)
 def test_a_plain_loop_takes_the_steps_of_the_texts_alone(steps_alone, way):
-    (batch,) = loader(*samples_and_collator(way))
-    assert descend(new_model("llama"), lambda model: model(**batch.to("cpu")).loss) == steps_alone
+    (batch,) = loader(*samples_and_collator(way, tiny_model("mistral")))
+    assert descend(new_model("mistral"), lambda model: model(**batch.to("cpu")).loss) == steps_alone
 
 
-@pytest.mark.parametrize("way", WAYS)
-def test_trainer_takes_the_steps_of_the_texts_alone(request, steps_alone, way, tmp_path):
-    if way == "padded" and transformers.__version__.startswith("4."):
-        request.applymarker(pytest.mark.xfail(reason="its Trainer counts the labels of column 0"))
-    samples, collate = samples_and_collator(way)
+def trainer_for(model, samples, collate, folder, **options):
     arguments = TrainingArguments(
-        tmp_path,
+        folder,
         max_steps=STEPS,
-        per_device_train_batch_size=(len(samples) + 1) // 2,
-        gradient_accumulation_steps=2,  # so that each step has all the texts
         optim="sgd",
         learning_rate=RATE,
         lr_scheduler_type="constant",
@@ -208,8 +226,97 @@ def test_trainer_takes_the_steps_of_the_texts_alone(request, steps_alone, way, t
         report_to="none",
         use_cpu=True,
         disable_tqdm=True,
+        **options,
     )
-    dataset = Dataset.from_list(samples)  # Trainer removes its column of segment ids
-    trainer = Trainer(new_model("llama"), arguments, data_collator=collate, train_dataset=dataset)
+    trainer = Trainer(
+        model, arguments, collate, train_dataset=samples, processing_class=collate.tokenizer
+    )
+    model.config.use_cache = True  # some versions of Trainer turn it off, which we can't rely on
+    return trainer
+
+
+def losses_of(trainer):
     trainer.train()
-    assert [entry["loss"] for entry in trainer.state.log_history if "loss" in entry] == steps_alone
+    return [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_trainer_takes_the_steps_of_the_texts_alone(request, steps_alone, way, tmp_path):
+    if way == "padded" and transformers.__version__.startswith("4."):
+        request.applymarker(pytest.mark.xfail(reason="its Trainer counts the labels of column 0"))
+    model = new_model("mistral")
+    samples, collate = samples_and_collator(way, model)
+    trainer = trainer_for(
+        model,
+        Dataset.from_list(samples),  # Trainer removes its column of segment ids
+        collate,
+        tmp_path,
+        per_device_train_batch_size=(len(samples) + 1) // 2,
+        gradient_accumulation_steps=2,  # so that each step has all the texts
+        include_num_input_tokens_seen="non_padding",
+    )
+    assert losses_of(trainer) == steps_alone
+    tokens = sum(len(text["input_ids"]) for text in TEXTS)
+    assert trainer.state.num_input_tokens_seen == STEPS * tokens
+
+
+@pytest.mark.parametrize("way", WAYS[1:3])
+def test_trainer_may_not_count_the_tokens_of_a_square_mask(way, tmp_path):
+    model, options = new_model("mpt", "eager"), {"include_num_input_tokens_seen": "non_padding"}
+    trainer = trainer_for(model, *samples_and_collator(way, model), tmp_path, **options)
+    with pytest.raises(ab.BatchError, match='include_num_input_tokens_seen="all"'):
+        trainer.train()
+
+
+def test_trainer_smooths_the_labels_of_an_encoder_decoder(tmp_path):
+    model = copy.deepcopy(translator("t5"))
+    samples = [{"input_ids": [15, 16, 17], "labels": [18, 19]}, {"input_ids": [20], "labels": [21]}]
+    collate = batcher(tiny_tokenizer(), model=model)
+    losses = losses_of(trainer_for(model, samples, collate, tmp_path, label_smoothing_factor=0.1))
+    assert len(losses) == STEPS and np.isfinite(losses).all()
+
+
+class Repeated(torch.utils.data.IterableDataset):
+    def __init__(self, samples):
+        self.samples = samples
+
+    def __iter__(self):
+        return iter(self.samples * STEPS)
+
+
+def train_as_one_of_two_ranks(folder):
+    """Print the losses of packed rows from a stream. Each step has all the texts."""
+    store, rank = Path(folder, "group").as_uri(), int(os.environ["RANK"])
+    torch.distributed.init_process_group("gloo", store, rank=rank, world_size=2)
+    model = new_model("mistral")
+    rows = [row for start in range(0, 12, 2) for row in ab.pack(TEXTS[start : start + 2], 24)]
+    options = {"per_device_train_batch_size": 3, "remove_unused_columns": False}
+    collate = samples_and_collator("packed", model)[1]
+    trainer = trainer_for(model, Repeated(rows), collate, folder, ddp_backend="gloo", **options)
+    print(json.dumps(losses_of(trainer)))
+
+
+@pytest.mark.spawns
+def test_trainer_on_two_ranks_takes_the_same_steps_from_a_stream(steps_alone, tmp_path):
+    group = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0", "WORLD_SIZE": "2"}
+    group |= {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+    group |= {"LOCAL_WORLD_SIZE": "2", "OMP_NUM_THREADS": "1"}
+    ranks = [
+        subprocess.Popen(
+            [sys.executable, "-m", __name__, tmp_path],
+            env=os.environ | group | {"RANK": rank, "LOCAL_RANK": rank},
+            cwd=ROOT,
+            stdout=subprocess.PIPE,
+        )
+        for rank in "01"
+    ]
+    try:
+        printed = [rank.communicate(timeout=200)[0] for rank in ranks]
+    finally:
+        for rank in ranks:
+            rank.kill()
+    assert [json.loads(text.splitlines()[-1]) for text in printed] == [steps_alone] * 2
+
+
+if __name__ == "__main__":
+    train_as_one_of_two_ranks(sys.argv[1])

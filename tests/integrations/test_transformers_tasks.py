@@ -3,6 +3,7 @@
 import copy
 import json
 import pickle
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ import transformers as hf
 
 from anybatch import BatchError, Concat, Drop, Keep, Pad, ShapeError, Stack, StructureError
 from anybatch_adapters.transformers import batcher
-from tests.integrations.language_models import PAD, SIZES, tiny_tokenizer
+from tests.integrations.language_models import LLAMA, PAD, SIZES, tiny_tokenizer
 from tests.support import assert_same, check, loader
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
@@ -81,7 +82,7 @@ def test_filler_rows_and_answers_that_were_cut_add_no_loss():
     answered = {"input_ids": [15, 16, 17], "start_positions": 1, "end_positions": 2}
     cut = {"input_ids": [18, 19, 20, 21, 22], "start_positions": 0, "end_positions": 1}
     rules = {"input_ids": Pad(size=3, truncate="left")}
-    batch = batcher(tiny_tokenizer("left"), rules=rules, rows=4)([answered, cut])
+    batch = batcher(tiny_tokenizer("left"), model=model, rules=rules, rows=4)([answered, cut])
     alone = model(**{key: torch.tensor([value]) for key, value in answered.items()})
     assert model(**batch).loss.item() == pytest.approx(alone.loss.item(), rel=1e-5)
 
@@ -100,13 +101,13 @@ def test_choices_equal_transformers_collator(side, multiple, keys, arrays):
     encoded = [tokenizer(choices, return_token_type_ids=True, **arrays) for choices in QUESTIONS]
     samples = [{key: one[key] for key in keys} | {"label": 1} for one in encoded]
     theirs = hf.DataCollatorForMultipleChoice(tokenizer, pad_to_multiple_of=multiple)
-    ours = batcher(tokenizer, rules={"input_ids": Pad(multiple_of=multiple)})
+    ours = batcher(tokenizer, model=LLAMA, rules={"input_ids": Pad(multiple_of=multiple)})
     assert_same(batched(ours, samples), theirs(copy.deepcopy(samples)))
 
 
 def test_what_a_question_has_for_each_choice():
     samples = [{"input_ids": [[15, 16], [17]], "labels": [0, 1], "mc_token_ids": [1, 0]}]
-    batch = batcher(tiny_tokenizer("left"), rules={"input_ids": Pad(size=4)})(samples)
+    batch = batcher(tiny_tokenizer("left"), model=LLAMA, rules={"input_ids": Pad(size=4)})(samples)
     check(batch["input_ids"], [[[PAD, PAD, 15, 16], [PAD, PAD, PAD, 17]]], "torch")
     check(batch["labels"], [[0, 1]], "torch")
     check(batch["mc_token_ids"], [[3, 3]], "torch")
@@ -204,11 +205,48 @@ def test_a_model_of_images_and_videos_has_the_loss_of_each_chat_alone():
     total = count = 0
     for chat in chats:
         alone = {k: v[None] if v.ndim == 1 else v for k, v in chat.items()}
-        predicted = len(chat["input_ids"]) - 1
-        total += model(**alone, labels=alone["input_ids"]).loss.item() * predicted
+        labels = alone["input_ids"].clone()
+        labels[(labels == IMAGE) | (labels == VIDEO)] = -100
+        predicted = int((labels[0, 1:] != -100).sum())
+        total += model(**alone, labels=labels).loss.item() * predicted
         count += predicted
-    loss = model(**batcher(processor, causal=True)(chats)).loss.item()
+    loss = model(**batcher(processor, causal=True, model=model)(chats)).loss.item()
     assert loss == pytest.approx(total / count, rel=1e-5)
+
+
+@pytest.mark.parametrize("flatten", [False, True])
+@pytest.mark.parametrize("key", ["pixel_values", "pixel_values_videos", "input_features"])
+@pytest.mark.parametrize("labels", [{}, {"labels": [15, 9, 9, 16]}])
+def test_placeholders_are_no_labels(key, labels, flatten):
+    sample = {"input_ids": [15, 9, 9, 16], key: np.ones((3, 2, 2), "float32")} | labels
+    name = {"pixel_values": "image", "pixel_values_videos": "video"}.get(key, "audio")
+    config = hf.LlamaConfig(**{f"{name}_token_id": 9})
+    batch = batcher(tiny_tokenizer(), causal=True, flatten=flatten, model=config)([sample])
+    check(batch["labels"][:, 1:], [[-100, -100, 16]], "torch")
+    unknown = batcher(tiny_tokenizer(), causal=True, flatten=flatten, model=LLAMA)
+    if labels:
+        check(unknown([sample])["labels"][:, 1:], [[9, 9, 16]], "torch")
+    else:
+        with pytest.raises(BatchError, match=f"'{key}' of sample 0 has placeholder tokens"):
+            unknown([sample])
+
+
+def test_a_processor_names_its_placeholders_also_once_it_was_pickled():
+    processor = qwen_processor("right")
+    collate = pickle.loads(pickle.dumps(batcher(processor, causal=True)))
+    labels = collate([one_chat(processor, *CHATS[2], return_tensors="np")])["labels"]
+    check(labels, [[VISION_START] + [-100] * 8 + [21]], "torch")
+
+
+@pytest.mark.parametrize("side", SIDES)
+@pytest.mark.parametrize("shape", [(3, -1), (3, 1, -1)])
+def test_positions_in_time_height_and_width_have_the_batch_axis_second(side, shape):
+    places = [np.arange(1, 3 * n + 1).reshape(3, n) for n in (3, 2, 1)]
+    samples = [{"input_ids": [15] * p.shape[1], "position_ids": p.reshape(shape)} for p in places]
+    batch = batcher(tiny_tokenizer(side), causal=True, rows=4)(samples)
+    assert batch["position_ids"].shape == (3, 4, 3)
+    for row, own in enumerate(places):
+        check(batch["position_ids"][:, row, batch["attention_mask"][row] == 1], own, "torch")
 
 
 def test_a_rule_joins_images_that_have_no_grid():
@@ -256,6 +294,22 @@ def test_whisper_gets_its_features_and_one_start_token(tmp_path):
 
     masked = [sample | {"attention_mask": np.ones(100, "int32")} for sample in samples]
     assert batcher(processor)(masked)["attention_mask"].shape == (3, 100)
+
+
+@pytest.mark.parametrize("rules", [{}, {"input_features": Pad(axes=-1, size=300)}])
+@pytest.mark.parametrize("form", ["plain", "masked", "with a batch axis"])
+def test_whispers_features_are_padded_and_counted_along_time(rules, form):
+    extractor = hf.WhisperFeatureExtractor(return_attention_mask=True)
+    source = SimpleNamespace(tokenizer=tiny_tokenizer(), feature_extractor=extractor)
+    samples = [{"input_features": np.ones((80, n), "float32")} for n in (100, 200)]
+    if form == "masked":
+        source = source.tokenizer
+        samples = [one | {"attention_mask": [1] * len(one["input_features"][0])} for one in samples]
+    elif form == "with a batch axis":
+        samples = [{"input_features": one["input_features"][None]} for one in samples]
+    batch, size = batcher(source, rules=rules)(samples), 300 if rules else 200
+    assert batch["input_features"].shape == (2, 80, size)
+    check(batch["attention_mask"], np.arange(size) < [[100], [200]], "torch", "int32")
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 """The collator that joins all texts into one row."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property, lru_cache
 from itertools import accumulate, pairwise
 from typing import Any
@@ -8,19 +8,12 @@ from typing import Any
 import array_api_compat
 import numpy as np
 
-from anybatch import Batcher, BatchError, Concat, Drop, Pad, ShapeError
+from anybatch import Batcher, BatchError, Concat, Drop, Pad, ShapeError, Stack
 from anybatch.extend import Field, error, given
-from anybatch_adapters.transformers import _causal, _fields, _media, _packed
+from anybatch_adapters.transformers import _callers, _fields, _media, _segments
 from anybatch_adapters.transformers._collator import Collator, movable
-from anybatch_adapters.transformers._row import INDEX_KEYS
-from anybatch_adapters.transformers._values import (
-    Sample,
-    fault,
-    has_axes,
-    length,
-    length_of_each,
-    listed,
-)
+from anybatch_adapters.transformers._facts import Facts
+from anybatch_adapters.transformers._values import Sample, has_axes, length
 
 # They say where a sample's texts are. The batch says that anew.
 _BOUNDARY_KEYS = ("attention_mask", "position_ids", "segment_ids")
@@ -30,14 +23,21 @@ _concat = lru_cache(maxsize=256, typed=True)(Concat)  # building one takes longe
 class FlatteningCollator(Collator):
     """Makes a sample of each text, with a first axis of 1, and concatenates those on the next."""
 
-    def __init__(self, source: Any, options: dict[str, Any]) -> None:
-        super().__init__(
-            source, True, options | {"rules": _with_joined_labels(options.get("rules"))}
-        )
+    def __init__(self, source: Any, facts: Facts, options: dict[str, Any]) -> None:
+        rules = _with_joined_labels(options.get("rules"))
+        super().__init__(source, facts, options | {"rules": rules}, causal=True)
         # Flash attention takes only int32, whatever the option `dtypes` says.
         self._as_int32 = Batcher(to=self.options["to"], rules={"": Concat(dtype="int32")})
         # torch's own copy would wake its threads, which then spin on the cores that ours need.
         self._copy_of = Batcher(to=self.options["to"], rules={"": Concat()})
+
+    def __call__(self, samples: Iterable[Any]) -> Any:
+        _callers.refuse_dispatching()
+        return super().__call__(samples)
+
+    def __reduce__(self) -> Any:
+        _callers.refuse_dispatching()  # a spawned worker can't see who reads its loader
+        return super().__reduce__()
 
     def mode(self) -> dict[str, Any]:
         return {"flatten": True}
@@ -45,25 +45,25 @@ class FlatteningCollator(Collator):
     # The samples
 
     def unwrap(self, samples: list[Any]) -> list[Any]:
-        inputs = self.model_inputs(samples)
-        keys = _fields.keys_of(inputs.values())
-        _refuse_what_needs_a_row(keys)
-        if signs := self.unmarked_rows(inputs, keys):
-            if signs.are_sure:
-                raise signs.refusal("Concat()")
-            signs.warn("Concat()")
+        self.key_for("flattened")
+        inputs, keys = self.model_inputs(samples)
+        self.refuse_what_needs_a_row(keys, "Leave out flatten=True.")
+        self.refuse_unmarked_rows(inputs, keys, "Concat()")
         joined = [key for key in keys if self._is_joined(key, inputs.values())]
-        if self._has_labels and ("labels" in keys or self._needs_labels_field):
+        labels = self.causal_labels(inputs, keys) if self._has_labels else None
+        if labels and ("labels" in keys or self._needs_labels_field or not labels.are_plain):
             joined = list({*joined, "labels"})
-            for position, sample in inputs.items():
-                _causal.add_labels(sample)
-                _causal.require_token_labels(sample, position)
+        else:
+            labels = None
 
-        pad, has_boundaries = _causal.PadToken(self.tokenizer), {*keys} & {*_BOUNDARY_KEYS}
+        pad, has_boundaries = _segments.PadToken(self.tokenizer), {*keys} & {*_BOUNDARY_KEYS}
         texts: list[Any] = list(map(inputs.get, range(len(samples))))
-        if has_boundaries or pad.is_telling:
-            for position in reversed(inputs):
-                texts[position : position + 1] = _texts(inputs[position], joined, pad, position)
+        if labels or has_boundaries or pad.is_telling:
+            for position, sample in reversed(inputs.items()):
+                segments, spans = _spans(sample, pad, position)
+                if labels:  # those at the start of each text are ignored in the batch
+                    labels.complete(sample, position, segments, starts_row=True)
+                texts[position : position + 1] = _texts(sample, joined, spans)
         for key in joined:
             for text in filter(None, texts):
                 values = text.get(key)
@@ -72,7 +72,7 @@ class FlatteningCollator(Collator):
 
     @cached_property
     def _has_labels(self) -> bool:
-        return not isinstance(self.rule_at("labels"), Drop)
+        return not self.is_dropped("labels")
 
     @cached_property
     def _needs_labels_field(self) -> bool:
@@ -87,7 +87,7 @@ class FlatteningCollator(Collator):
             return True
         if key in _BOUNDARY_KEYS or not isinstance(self.rule_at(key), Concat | None):
             return False
-        if _fields.is_bulky(key, samples) or not _fields.is_per_token(key, samples):
+        if _fields.is_bulky(key, samples) or not _fields.is_per_token(key, samples, "input_ids"):
             return False
         values = (sample[key] for sample in samples if key in sample)
         return not any(length(value) and isinstance(value[0], str) for value in values)
@@ -109,7 +109,7 @@ class FlatteningCollator(Collator):
         for key in keys:
             if key in rules or _media.is_media(key):
                 continue
-            if _fields.is_per_token(key, samples, length_of_each):
+            if _fields.is_per_token(key, samples, "input_ids", two_axes=True):
                 rules[key] = self._rule(key, {"dtype": int64} if _fields.is_text(key, keys) else {})
         return rules
 
@@ -147,16 +147,30 @@ class FlatteningCollator(Collator):
         if not real_count:
             raise error(ShapeError, "input_ids", "is empty in every sample")
 
-        # Flash attention takes no empty text, and leaves unwritten what is in no text.
-        lengths = list(filter(None, [*lengths, tokens.shape[1] - real_count]))
-        offsets = self._as_int32([list(accumulate(lengths, initial=0))])
+        size = tokens.shape[1]
+        if size > real_count and self.facts.router_loss:
+            problem = "would get filler, which the routers' loss counts under output_router_logits"
+            raise error(BatchError, "input_ids", problem, advice="Leave out its size option.")
+
+        # Flash attention leaves unwritten what is in no text, so the filler is one more.
+        lengths = list(filter(None, [*lengths, size - real_count]))
+        starts, longest = list(accumulate(lengths, initial=0)), max(lengths)
+        if self.size_options and self.options.get("rows"):  # so that a compiled step sees no change
+            starts, longest = starts + [size] * (len(field.values) + 2 - len(starts)), size
+        offsets = self._as_int32([starts])
         batched["position_ids"] = batched["position_ids"][None]
         if self._has_labels:
-            batched["labels"] = self._labels(batched, offsets[:-1], real_count)
+            batched["labels"] = self._labels(batched, offsets[: len(lengths)], real_count)
         batched["cu_seq_lens_q"] = batched["cu_seq_lens_k"] = offsets
-        batched["max_length_q"] = batched["max_length_k"] = max(lengths)
-        if getattr(self.rule_at("input_ids"), "index", None) == "seq_idx":
+        batched["max_length_q"] = batched["max_length_k"] = longest
+        needed = self.key_for("flattened", size)
+        if "seq_idx" in (needed, getattr(self.rule_at("input_ids"), "index", None)):
             batched["seq_idx"] = self._as_int32([np.arange(len(lengths)).repeat(lengths)[None]])
+        if needed == "attention_mask":
+            _callers.refuse_counting_by_mask()
+            mask = _segments.square_mask(np.concatenate(list(map(np.arange, lengths))))
+            to, rules = self.options["to"], {"": Stack(dtype=self.facts.dtype)}
+            batched["attention_mask"] = Batcher(to=to, rules=rules)([mask])
         batched["use_cache"] = False  # with a cache, a model takes the row for one text
         return movable(batched)
 
@@ -173,45 +187,28 @@ class FlatteningCollator(Collator):
         return labels
 
 
-def _texts(sample: Sample, joined: list[str], pad: _causal.PadToken, position: int) -> list[Sample]:
-    """Return a sample for each text in this one, without padding and the boundaries' keys."""
-    if has_axes(sample.get("attention_mask"), 2):
-        problem = "has more than one axis, and a flattened row has no mask"
-        raise fault(ShapeError, "attention_mask", position, problem, "Leave out flatten=True.")
+def _spans(sample: Sample, pad: _segments.PadToken, position: int) -> tuple[Any, list[slice]]:
+    """Return a sample's segments, and where its texts are. It has no spans if it is one whole."""
     real = pad.real_tokens(sample, position)
-    if not (real or "position_ids" in sample or "segment_ids" in sample):
-        sample.pop("attention_mask", None)
+    if "position_ids" in sample:
+        segments = _segments.packed_segments(sample, real, pad, position)
+        if segments is not None:
+            edges = [0, *(np.flatnonzero(np.diff(segments)) + 1).tolist(), len(segments)]
+            spans = [slice(start, stop) for start, stop in pairwise(edges) if segments[start]]
+            return segments, spans or [slice(0, 0)]
+    elif real is None and not has_axes(sample.get("attention_mask"), 2):
+        return None, []
+    return real, [_segments.require_plain(sample, real, position)]
+
+
+def _texts(sample: Sample, joined: list[str], spans: list[slice]) -> list[Sample]:
+    """Return a sample for each text in this one, without padding and the boundaries' keys."""
+    for key in _BOUNDARY_KEYS:
+        sample.pop(key, None)
+    if not spans:
         return [sample]
-    rest = {key: value for key, value in sample.items() if key not in _BOUNDARY_KEYS}
     held = [key for key in joined if sample.get(key) is not None]
-    spans = _spans(sample, real, pad, position)
-    return [rest | {key: sample[key][span] for key in held} for span in spans]
-
-
-def _spans(
-    sample: Sample, real: list[Any] | None, pad: _causal.PadToken, position: int
-) -> list[slice]:
-    """Return where a sample's texts are: one span, or several in a packed row."""
-    segments = _packed.segments_of(sample, real, pad, position)
-    if segments is not None:
-        edges = [0, *(np.flatnonzero(np.diff(segments)) + 1).tolist(), len(segments)]
-        spans = [slice(start, stop) for start, stop in pairwise(edges) if segments[start]]
-        return spans or [slice(0, 0)]
-
-    if _packed.shows_texts(sample):
-        problem = "shows several texts, which would be taken for one"
-        advice = f"{_packed.KEEP_POSITIONS} If the field is not from pack, remove or rename it."
-        raise fault(BatchError, "segment_ids", position, problem, advice)
-    places = np.flatnonzero(real) if real else np.arange(len(sample["input_ids"]))
-    span = slice(places[0], places[-1] + 1) if len(places) else slice(0, 0)
-    if span.stop - span.start != len(places):
-        problem = "has zeros inside the text, and a flattened row has no mask"
-        raise fault(BatchError, "attention_mask", position, problem, "Remove those tokens.")
-    positions = sample.get("position_ids")
-    if positions is not None and listed(positions)[span] != list(range(len(places))):
-        problem = "must count each text's tokens from 0, which is how a model tells texts apart"
-        raise fault(BatchError, "position_ids", position, problem, "Leave the key out.")
-    return [span]
+    return [sample | {key: sample[key][span] for key in held} for span in spans]
 
 
 def _as_row(values: Any) -> Any:
@@ -238,10 +235,3 @@ def _with_joined_labels(rules: Any) -> Any:
     if isinstance(labels, Pad) and given(labels).keys() <= {"value", "dtype"}:
         return {**rules, "labels": Concat(**given(labels))}
     return rules
-
-
-def _refuse_what_needs_a_row(keys: list[str]) -> None:
-    """Fail on indices into a text, and on grids, from which a model makes positions of its own."""
-    for key in [*_media.gridded_keys(keys), *(key for key in keys if key in INDEX_KEYS)]:
-        advice = "Leave out flatten=True."
-        raise error(BatchError, key, "needs a row for each sample", advice=advice)

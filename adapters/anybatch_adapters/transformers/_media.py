@@ -1,14 +1,23 @@
-"""The images and videos beside a text, as vision-language processors give them."""
+"""The images, videos and sounds beside a text, as processors give them."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from functools import lru_cache
+from typing import Any
 
-from anybatch_adapters.transformers._values import Sample, has_axes, length
+from anybatch import BatchError
+from anybatch_adapters.transformers._values import Sample, Samples, fault, has_axes, length
 
 _MEDIA_KEY = re.compile(
     "pixel|input_features|input_values|feature_attention_mask|_grid_|image_sizes|aspect_ratio"
-    "|spatial_shapes"
+    "|spatial_shapes|audio_values|image_patches"
 )
+# The keys that hold the media themselves, which placeholder tokens in the text stand for.
+_KINDS = {
+    "image": re.compile("pixel_values(?!_videos)|image_patches$"),
+    "video": re.compile("pixel_values_videos"),
+    "audio": re.compile("(input_features|input_values|audio_values)$"),
+}
 # A processor that gives one of these grids has no batch axis in it, nor in the keys after it.
 _JOINED_WITH_GRID = {
     "image_grid_thw": ("pixel_values",),
@@ -17,14 +26,43 @@ _JOINED_WITH_GRID = {
 }
 
 
+@lru_cache(maxsize=1024)
 def is_media(key: str) -> bool:
     """Tell whether a key is one that processors give to images, videos and sound."""
     return _MEDIA_KEY.search(key) is not None
 
 
+def placeholder_ids(source: Any) -> dict[str, int]:
+    """Return the id for each kind of media that a config, a processor or a tokenizer names."""
+    found = {}
+    for kind in _KINDS:
+        ids = [getattr(source, f"{kind}_token_{end}", None) for end in ("id", "index")]
+        token = getattr(source, f"{kind}_token", None)
+        if token is not None and hasattr(source, "tokenizer"):
+            ids.append(source.tokenizer.get_added_vocab().get(str(token)))
+        if known := [one for one in ids if isinstance(one, int)]:
+            found[kind] = known[0]
+    return found
+
+
+def placeholders(texts: Samples, keys: list[str], prefix: str, ids: Mapping[str, int]) -> list[int]:
+    """Return the ids that stand for a batch's media. Fail if made labels need one that lacks."""
+    held = [(key, kind) for key in keys for kind in _KINDS if _KINDS[kind].search(key)]
+    for key, kind in held:
+        if kind in ids or (kind == "video" and "image" in ids):  # frames may count as images
+            continue
+        for position, sample in texts.items():
+            if sample.get(f"{prefix}labels") is None and not _is_empty(sample.get(key)):
+                problem = "has placeholder tokens of an unknown id, which must not become labels"
+                advice = "Give the processor in place of the tokenizer, or model=, or labels."
+                raise fault(BatchError, key, position, problem, advice)
+    return list(ids.values()) if held else []
+
+
 def gridded_keys(keys: list[str]) -> list[str]:
     """Return those of the keys that a processor concatenates: the grids and their patches."""
-    grids = [key for key in keys if key in _JOINED_WITH_GRID]
+    if not (grids := _JOINED_WITH_GRID.keys() & keys):
+        return []
     joined = {*grids, *(key for grid in grids for key in _JOINED_WITH_GRID[grid])}
     return [key for key in keys if key in joined]
 

@@ -1,246 +1,301 @@
 """The collator that gives each sample a row."""
 
 from collections.abc import Collection, Iterable
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
 import array_api_compat
 import numpy as np
 
-from anybatch import BatchError, Concat, Drop, Pad, ShapeError, Stack
+from anybatch import BatchError, Pad, ShapeError
 from anybatch.extend import error, given
-from anybatch_adapters.transformers import _causal, _fields, _media, _packed, _speech
-from anybatch_adapters.transformers._collator import Collator, movable
-from anybatch_adapters.transformers._row import INDEX_KEYS, Row
+from anybatch_adapters.transformers import _callers, _fields, _labels, _media, _segments, _speech
+from anybatch_adapters.transformers._collator import movable
+from anybatch_adapters.transformers._facts import Facts
+from anybatch_adapters.transformers._padding_rules import PaddingRules
+from anybatch_adapters.transformers._row import INDEX_KEYS, LIKE_AN_INDEX, Row
 from anybatch_adapters.transformers._values import (
     Sample,
     Samples,
+    as_array,
     fault,
     has_axes,
-    has_floats,
     length,
     length_of_each,
+    lengths,
+    replaced,
 )
 
-_PAST_ANY_ROW = 2**31 - 1  # the loss of question answering skips such an index
-_pad = lru_cache(maxsize=256, typed=True)(Pad)  # building one takes longer than a field's copy
 
+class PaddingCollator(PaddingRules):
+    """Pads texts, packed rows, the choices of questions and sound.
 
-class PaddingCollator(Collator):
-    """Pads texts, packed rows, the choices of questions and sound."""
+    Attributes:
+        mlm: The share of tokens to mask, or `None`.
+    """
+
+    def __init__(
+        self, source: Any, facts: Facts, options: dict[str, Any], causal: bool, mlm: Any = None
+    ) -> None:
+        self.mlm = mlm
+        if mlm is not None:
+            _labels.check_masking(mlm, getattr(source, "tokenizer", source))
+        super().__init__(source, facts, options, causal)
 
     def __setstate__(self, format_1: dict[str, Any]) -> None:
-        Collator.__init__(self, format_1["tokenizer"], format_1["_causal"], format_1["_options"])
+        tokenizer, options = format_1["tokenizer"], format_1["_options"]
+        PaddingCollator.__init__(self, tokenizer, Facts(), options, format_1["_causal"])
 
-    def check_rules(self) -> None:
-        rule = self.rule_at("input_ids") or Pad()
-        if not isinstance(rule, Pad) or rule.like or rule.axes not in (None, 0, 1, -1):
-            raise BatchError(
-                "rules: the other fields follow 'input_ids', so its rule must be a Pad of its "
-                f"tokens' axis, without like, not {rule!r}. For one long row, give flatten=True"
-            )
+    def mode(self) -> dict[str, Any]:
+        return {"causal": self.causal, "mlm": self.mlm}
+
+    @property
+    def makes_labels(self) -> bool:
+        return self.causal or self.mlm is not None
 
     # The samples
 
     def unwrap(self, samples: list[Any]) -> list[Any]:
-        inputs = self.model_inputs(samples)
-        texts = {position: one for position, one in inputs.items() if "input_ids" in one}
-        if texts:
-            self._complete_texts(texts)
-        for position in inputs.keys() - texts.keys():
-            key = _speech.sound_key(inputs[position])
-            _speech.complete_speech(inputs[position], key or "", self.tokenizer, self.extractor)
+        inputs, keys = self.model_inputs(samples)
+        if sounds := [one for one in inputs.values() if "input_ids" not in one]:
+            self._complete_sounds(sounds)
+        for prefix in self.text_prefixes(keys):
+            ids = f"{prefix}input_ids"
+            if texts := {at: one for at, one in inputs.items() if one.get(ids) is not None}:
+                self._complete_texts(texts, keys, prefix)
+        if self.facts.decoder_start is not None and "decoder_input_ids" not in keys:
+            self._add_decoder_inputs(inputs.values(), self.facts.decoder_start)
+        sizing = self.sizing("input_ids")
+        if inputs and (sizing["side"] != "right" or sizing.get("truncate") == "left"):
+            self._refuse_what_would_slip(inputs, keys)
+        if any(map(_media.is_media, keys)) or "mm_token_type_ids" in keys:
+            _media.complete_media(inputs.values(), self.joined_keys(keys))
         return list(map(inputs.get, range(len(samples))))
 
-    def _complete_texts(self, texts: Samples) -> None:
-        """Give the samples the fields that they lack, and fit the others to the padding."""
-        samples = texts.values()
-        keys = _fields.keys_of(samples)
-        is_packed = self.causal and self._complete_causal(texts)
+    def _complete_sounds(self, samples: list[Sample]) -> None:
+        if key := _speech.sound_key(samples[0]):
+            axis = _speech.time_axis(samples, key, self.rule_at(key), self.extractor)
+            for sample in samples:
+                if key in sample:
+                    _speech.complete_speech(sample, key, axis, self.tokenizer, self.extractor)
+
+    def _complete_texts(self, texts: Samples, keys: list[str], prefix: str) -> None:
+        """Give one text of the samples the fields that it lacks, and fit them to the padding."""
+        samples, ids, mask = texts.values(), f"{prefix}input_ids", f"{prefix}attention_mask"
+        has_choices = all(has_axes(sample[ids], 2) for sample in samples)
+        counts = [count or 0 for count in lengths(samples, ids)]
+        if has_choices:
+            counts = [len(choice) for sample in samples for choice in sample[ids]]
+        row = Row.of(counts, self.sizing(ids))
+        if not prefix:
+            self.refuse_unmarked_rows(texts, keys, "Pad()")
+            if self._complete_packed(texts, keys, row):
+                return
+            if self.mlm is not None:
+                _labels.mask_tokens(texts, self.mlm, self.tokenizer, self.ignored, self._seed())
         if self.causal:
-            self._check_unmarked(texts, keys)
-        if "segment_ids" in keys and not is_packed and self.rule_at("attention_mask") != Drop():
+            self._complete_causal(texts, keys, prefix, row)
+        if self._needs_positions(samples, keys, prefix, row, min(counts)):
+            if has_choices:
+                advice = 'Set tokenizer.padding_side = "right".'
+                raise error(BatchError, ids, "has choices, which get no positions", advice=advice)
             for sample in samples:
-                _packed.warn_if_packed(sample)
+                real = sample.get(mask)
+                real = np.ones(len(sample[ids])) if real is None else as_array(real) != 0
+                sample[f"{prefix}position_ids"] = row.positions(real)
+        ones = np.ones(max(counts), np.int64)
         for sample in samples:
-            if sample.get("attention_mask") is None:
-                sample["attention_mask"] = _ones_like(sample["input_ids"])
-        if index_keys := [key for key in keys if key in INDEX_KEYS]:
-            row = Row.of(samples, self._sizing())
-            for sample in samples:
-                held = [key for key in index_keys if key in sample]
-                sample |= {key: row.moved(sample[key], sample["input_ids"]) for key in held}
-        if all(has_axes(sample["input_ids"], 2) for sample in samples):
-            self._even_out_choices(samples)
-        _media.complete_media(samples, self._joined_keys(keys))
-
-    def _check_unmarked(self, texts: Samples, keys: list[str]) -> None:
-        """Fail or warn if rows look packed. A user who makes the mask also sees to the labels."""
-        signs = self.unmarked_rows(texts, keys)
-        if signs is None:
-            return
-        if signs.are_sure and self.rule_at("labels") != Drop():
-            for position, starts in signs.starts.items():
-                if _causal.has_label_at(texts[position], starts, self.ignored):
-                    raise signs.refusal("Pad()")
-        if self.rule_at("attention_mask") != Drop():
-            signs.warn("Pad()")
-
-    def _even_out_choices(self, samples: Collection[Sample]) -> None:
-        """Pad each choice to the row's size. `Pad` would, but only along with their number."""
-        row = Row.of(samples, self._sizing())
-        keys = [
-            key
-            for key in _fields.keys_of(samples)
-            if self._may_pad(key, samples) and _fields.is_per_token(key, samples, length_of_each)
-        ]
+            if sample.get(mask) is None:
+                tokens = sample[ids]
+                own = [[1] * len(choice) for choice in tokens] if has_choices else None
+                sample[mask] = own or ones[: len(tokens)]
         for key in keys:
+            if key.endswith(INDEX_KEYS) and _fields.prefix_of(key, keys) == prefix:
+                for sample in samples:
+                    if key in sample:
+                        sample[key] = row.moved(sample[key], sample[ids])
+        if has_choices:
+            self._even_out_choices(samples, ids, row)
+        elif (key := f"{prefix}position_ids") in keys and not self.is_claimed(key):
+            _give_positions_a_batch_axis(samples, key, row)
+
+    def _complete_causal(self, texts: Samples, keys: list[str], prefix: str, row: Row) -> None:
+        # Beside the model's input, a second text may be anything, so it gets no labels unasked.
+        asked = any(
+            prefix + name in keys for name in ("labels", "shift_labels", *_labels.LOSS_MASKS)
+        )
+        has_labels = asked or not prefix or "input_ids" not in keys
+        labels = None
+        if has_labels and not self.is_dropped(f"{prefix}labels"):
+            labels = self.causal_labels(texts, keys, prefix)
+        pad, ids = _segments.PadToken(self.tokenizer), f"{prefix}input_ids"
+        mask = f"{prefix}attention_mask"
+        may_have_padding = pad.is_telling or mask in keys
+        for position, sample in texts.items():
+            real = pad.real_tokens(sample, position, prefix) if may_have_padding else None
+            if (own := sample.get(mask)) is None:
+                sample[mask] = real
+            elif has_axes(own, 3) and not self.rule_at(mask):
+                _require_whole_mask(own, row, position)
+            if labels:
+                starts_row = row.side == "right" or row.start(len(sample[ids])) <= 0
+                labels.complete(sample, position, real, starts_row)
+
+    def _needs_positions(
+        self, samples: Collection[Sample], keys: list[str], prefix: str, row: Row, shortest: int
+    ) -> bool:
+        """Tell whether a text is to get `position_ids`. Fail if the model misreads its padding."""
+        # Only texts were tried, and some models that misread those are made for images.
+        if shortest < row.size and row.side != "left" and not any(map(_media.is_media, keys)):
+            self.key_for("right")
+        label_keys = [key for key in keys if key.endswith("labels")]
+        label_keys += ["labels"] * self.makes_labels
+        has_labels = not all(map(self.is_dropped, label_keys))
+        form = "left" if has_labels else "prompts"
+        needs_nothing = self.facts.forms.get(form) == "" and not self.facts.longest_row
+        if needs_nothing or prefix == "decoder_" or not (has_labels or self.facts.name):
+            return False
+        name = f"{prefix}attention_mask"
+        masks = [sample.get(name) for sample in samples] if self.causal or name in keys else []
+        is_padded_left = row.start(shortest) > 0 or any(map(_starts_with_padding, masks))
+        if row.side == "right" and not is_padded_left:
+            return False
+
+        key, asked = f"{prefix}position_ids", self._asked_positions(prefix)
+        if not self.facts.name and (asked or key in keys or self._asked_positions("")):
+            return not (asked or key in keys)  # a second text follows the first
+        needed = self.key_for(form, row.size) if is_padded_left else self.facts.forms.get(form)
+        return bool(needed) and key not in keys and key != asked
+
+    def _asked_positions(self, prefix: str) -> str | None:
+        """Return the key of the positions that the user's rule on a text adds."""
+        name = getattr(self.rule_at(f"{prefix}input_ids"), "positions", None)
+        return f"{prefix}input_ids_positions" if name is True else name
+
+    def _complete_packed(self, texts: Samples, keys: list[str], row: Row) -> bool:
+        """If any sample is a packed row, keep the texts of all rows apart. Tell whether one is."""
+        if "position_ids" not in keys and not self._example_is_packed:
+            return False
+        if self.is_claimed("position_ids") and not (self.causal or "segment_ids" in keys):
+            return False
+        pad = _segments.PadToken(self.tokenizer)
+        masks = {at: pad.real_tokens(sample, at) for at, sample in texts.items()}
+        found = {at: _segments.packed_segments(texts[at], masks[at], pad, at) for at in texts}
+        if all(own is None for own in found.values()) and not self._example_is_packed:
+            return False
+        if self._is_built:
+            self._check_packed(keys)
+        needs_matrix = self.key_for("packed", row.size) == "attention_mask"
+        if needs_matrix:
+            _callers.refuse_counting_by_mask()
+        labels = None if self.is_dropped("labels") else self.causal_labels(texts, keys)
+        pad_id = self.pad_value("input_ids")
+        for position, sample in texts.items():
+            segments = found[position]
+            if segments is None:  # one text, beside packed rows
+                segments = np.zeros(len(sample["input_ids"]), np.int64)
+                segments[_segments.require_plain(sample, masks[position], position)] = 1
+                sample["position_ids"] = (segments.cumsum() - 1) * segments
+            if labels:
+                labels.complete(sample, position, segments, starts_row=False)
+            # With no mask, `Trainer` counts the tokens that are not the pad id.
+            if not segments.all():
+                sample["input_ids"] = replaced(sample["input_ids"], segments == 0, pad_id)
+            sample["use_cache"] = False  # with a cache, a model takes a row for one text
+            sample.pop("attention_mask", None)  # and with a mask of ones, too
+            if needs_matrix:
+                placed = np.array(row.placed(sample["position_ids"], 0))
+                sample["attention_mask"] = _segments.square_mask(placed)
+        return True
+
+    def _check_packed(self, keys: list[str]) -> None:
+        """Fail if the options or the other fields don't go with packed rows."""
+        if not self.causal:
+            problem = "shows packed rows, and each would be taken for one text"
+            advice = (
+                "Give causal=True and model=model. If the field is not from pack, give "
+                'rules={"position_ids": Pad()}.'
+            )
+            raise error(BatchError, "position_ids", problem, advice=advice)
+        if self._asked_positions("") == "position_ids":
+            problem = "would count through all the texts of a packed row"
+            advice = "Packed rows have their own. Take positions= out of the rule on 'input_ids'."
+            raise error(BatchError, "position_ids", problem, advice=advice)
+        for key in ("position_ids", "use_cache", self.facts.forms.get("packed")):
+            if key and self.is_dropped(key):
+                problem = "is needed to keep the texts of a packed row apart"
+                raise error(BatchError, key, problem, advice="Take out its Drop().")
+        self.refuse_what_needs_a_row(keys, "Pad these samples, without pack.")
+
+    @cached_property
+    def _example_is_packed(self) -> bool:
+        """Whether every batch needs the keys of packed rows, even if each row is one text."""
+        example = self.model_inputs([self.options.get("example")])[0].get(0)
+        if not (self.causal and example and "input_ids" in example):
+            return False
+        pad = _segments.PadToken(self.tokenizer)
+        return _segments.packed_segments(example, pad.real_tokens(example, 0), pad, 0) is not None
+
+    def _seed(self) -> int:
+        """Draw from the target's global generator, as transformers' collator does."""
+        to = self.options["to"]
+        if "torch" not in (to, getattr(to, "name", None), getattr(to, "__name__", None)):
+            return int(np.random.randint(2**63, dtype=np.int64))
+        import torch
+
+        return int(torch.randint(2**62, (), device="cpu"))
+
+    def _add_decoder_inputs(self, samples: Collection[Sample], start: int | str) -> None:
+        targets = [sample for sample in samples if length(sample.get("labels")) is not None]
+        if self.is_dropped("labels") or not targets:
+            return
+        row = Row.of([len(one["labels"]) for one in targets], self.sizing("labels"))
+        pad_id = self.pad_value("decoder_input_ids")
+        for sample in targets:
+            labels = row.placed(sample["labels"], self.ignored)
+            sample["decoder_input_ids"] = _labels.shifted(labels, start, pad_id, self.ignored)
+
+    def _refuse_what_would_slip(self, inputs: Samples, keys: list[str]) -> None:
+        """Fail on labels and indices that padding or cutting on the left would put out of line."""
+        samples, prefixes = list(inputs.values()), _fields.prefixes_of(keys)
+        for key in keys:
+            rule, prefix = self.rule_at(key), _fields.prefix_of(key, keys)
+            if key.endswith("labels") and not self.are_targets(key):
+                is_placed = given(rule).keys() & {"like", "side", "truncate"}
+                if is_placed or not isinstance(self.default_rule(key, keys, samples), Pad):
+                    continue
+                moving = key
+                problem = "is not one label for each token, but would be padded or cut on the left"
+                advice = 'Give model=, or a rule such as Pad(side="right", truncate="right").'
+            elif LIKE_AN_INDEX.search(key) and not key.endswith(INDEX_KEYS):
+                if rule or key == f"{prefix}position_ids" or _media.is_media(key):
+                    continue
+                moving = f"{prefix}input_ids"
+                problem = "may point at tokens, which padding or cutting on the left would move"
+                advice = "Pad and cut on the right. If it does not, give it a rule such as Stack()."
+            else:
+                continue
+            counts = {at: length(one.get(moving)) or 0 for at, one in inputs.items()}
+            row = Row.of(counts.values(), self.sizing(moving))
+            moved = [at for at, count in counts.items() if count and row.start(count)]
+            if moved and not _fields.ids_of(key, samples, prefixes):
+                raise fault(BatchError, key, moved[0], problem, advice)
+
+    def _even_out_choices(self, samples: Collection[Sample], ids: str, row: Row) -> None:
+        """Pad each choice to the row's size. `Pad` would, but only along with their number."""
+        keys = _fields.keys_of(samples)
+        prefixes = _fields.prefixes_of(keys)
+        followers = [key for key in keys if _fields.ids_of(key, samples, prefixes) == ids]
+        for key in (key for key in followers if self.may_pad(key, samples)):
             own = given(self.rule_at(key))
             if added := [name for name in ("mask", "lengths", "positions") if own.get(name)]:
                 problem = f"has several choices, and {added[0]}= would describe only the longest"
                 advice = "Leave it out: 'attention_mask' marks the tokens of each choice."
                 raise error(BatchError, key, problem, advice=advice)
-            filler = own.get("value", self._pad_value(key))
+            filler = own.get("value", self.pad_value(key))
             for sample in samples:
                 if len(set(length_of_each(sample.get(key)) or ())) > 1:
                     sample[key] = [row.placed(choice, filler) for choice in sample[key]]
-
-    def _complete_causal(self, texts: Samples) -> bool:
-        """Make the labels and masks of a causal model. Return whether any row is packed."""
-        pad, row = _causal.PadToken(self.tokenizer), Row.of(texts.values(), self._sizing())
-        masks, segments = {}, {}
-        for position, sample in texts.items():
-            real = masks[position] = pad.real_tokens(sample, position)
-            if has_axes(sample.get("attention_mask"), 3) and not self.rule_at("attention_mask"):
-                _require_whole_mask(sample["attention_mask"], row, position)
-            if "position_ids" in sample:
-                segments[position] = _packed.segments_of(sample, real, pad, position)
-            if sample.get("attention_mask") is None:
-                sample["attention_mask"] = real
-            _causal.add_labels(sample)
-        is_packed = self._example_is_packed or any(own is not None for own in segments.values())
-        if is_packed and getattr(self.rule_at("input_ids"), "positions", None) == "position_ids":
-            problem = "would count through all the texts of a packed row"
-            advice = "Packed rows have their own. Take positions= out of the rule on 'input_ids'."
-            raise error(BatchError, "position_ids", problem, advice=advice)
-        for position, sample in texts.items():
-            if is_packed:
-                _causal.require_token_labels(sample, position)
-                self._keep_apart(sample, segments.get(position), masks[position], row)
-            else:
-                self._ignore_padding(sample, masks[position], row)
-        return is_packed
-
-    @cached_property
-    def _example_is_packed(self) -> bool:
-        """Whether every batch needs the mask of packed rows, even if each row is one text."""
-        example = self.model_inputs([self.options.get("example")]).get(0)
-        if example is None:
-            return False
-        pad = _causal.PadToken(self.tokenizer)
-        return _packed.segments_of(example, pad.real_tokens(example, 0), pad, 0) is not None
-
-    def _ignore_padding(self, sample: Sample, real: list[Any] | None, row: Row) -> None:
-        follows_padding = row.side != "right" and row.start(len(sample["input_ids"])) > 0
-        if not ((real or follows_padding) and _causal.has_token_labels(sample)):
-            return
-        if real is None:
-            sample["labels"] = _causal.without_first(sample["labels"], self.ignored)
-        else:
-            texts = list(map(bool, real))
-            labels = sample["labels"]
-            sample["labels"] = _causal.within_texts(
-                labels, texts, self.ignored, not follows_padding
-            )
-
-    def _keep_apart(self, sample: Sample, segments: Any, real: list[Any] | None, row: Row) -> None:
-        if segments is None:  # one text, beside packed rows
-            segments = np.array(real or [1] * len(sample["input_ids"]), bool).astype(np.int64)
-        if sample.get("position_ids") is None:
-            sample["position_ids"] = (segments.cumsum() - 1) * segments
-        if len(segments):
-            texts = segments.tolist()
-            sample["labels"] = _causal.within_texts(sample["labels"], texts, self.ignored, False)
-        if self.rule_at("attention_mask") != Drop():
-            sample["attention_mask"] = _packed.additive_mask(segments, row)
-
-    # The rules
-
-    def default_rules(self, samples: list[Any]) -> dict[str, Any]:
-        samples = [sample for sample in samples if sample is not None]
-        if not samples:  # the user's rules are checked against these
-            likes = [getattr(rule, "like", None) for rule in self.options["rules"].values()]
-            return {key: self._pad(key, axes=0) for key in ("input_ids", *likes) if key}
-        keys = _fields.keys_of(samples)
-        rules: dict[str, Any] = {}
-        for key in keys:
-            if self._may_pad(key, samples):
-                rules[key] = self._text_rule(key, keys, samples)
-        rules |= dict.fromkeys(self._joined_by_default(keys), Concat())
-        if sound := _speech.sound_key(samples[0]):
-            rules |= _speech.speech_rules(samples, sound, self.extractor, self.dtype("int32"))
-        elif self.causal and has_axes(samples[0]["attention_mask"], 3):
-            rules["attention_mask"] = _pad(axes=(1, 2))  # it has its size, but for filler rows
-        return {key: rule for key, rule in rules.items() if rule}
-
-    def _may_pad(self, key: str, samples: Collection[Sample]) -> bool:
-        return isinstance(self.rule_at(key), Pad | None) and not _fields.is_bulky(key, samples)
-
-    def _text_rule(self, key: str, keys: list[str], samples: list[Sample]) -> Pad | Stack | None:
-        """Return a field's default rule, or `None` if it is no text and not per token."""
-        has_choices = has_axes(samples[0].get("input_ids"), 2)
-        per_token = "input_ids" in keys and _fields.is_per_token(
-            key, samples, length_of_each if has_choices else length
-        )
-        is_text, is_users = _fields.is_text(key, keys), self.rule_at(key) is not None
-        if not (is_text or per_token):
-            return self._filler_index(key, samples)
-        floats = key.endswith("labels") and _any_floats(key, samples)
-        dtype = self.dtype("float64" if floats else "int64") if is_text else None
-        per_choice = has_choices and not per_token and any(length(s.get(key)) for s in samples)
-        if self.size_options and (floats or per_choice) and not is_users:
-            return Stack(dtype=dtype)  # one score per class, which a size option must not stretch
-        if not per_token:  # a text of its own length, or one label, which a rule may name
-            return self._pad(key, axes=None if is_users else 0, dtype=dtype)
-        axes = 1 if has_choices else 0
-        if is_users or key.endswith(("input_ids", "labels")):
-            return self._pad(key, axes=axes, dtype=dtype)
-        return _pad(self._pad_value(key), axes=axes, dtype=dtype, like="input_ids")
-
-    def _filler_index(self, key: str, samples: list[Sample]) -> Pad | None:
-        """Return the rule that gives a filler row no answer, if this key holds an answer's end."""
-        is_answer = key in ("start_positions", "end_positions") and self.options.get("rows")
-        if is_answer and all(length(sample.get(key)) is None for sample in samples):
-            return _pad(_PAST_ANY_ROW, dtype=self.dtype("int64"))
-        return None
-
-    def _pad(self, key: str, **arguments: Any) -> Pad:
-        return _pad(self._pad_value(key), **arguments, **self._sizing())
-
-    def _sizing(self) -> dict[str, Any]:
-        """Return the side and size options that all texts share."""
-        # Scripts change the tokenizer after building the collator, as to pad left for generation.
-        side = given(self.rule_at("input_ids")).get("side", self.tokenizer.padding_side)
-        return {**self.size_options, "side": side}
-
-    def _pad_value(self, key: str) -> Any:
-        value = _fields.usual_padding(key, self.tokenizer)
-        if key.endswith("input_ids"):
-            value = given(self.rule_at("input_ids")).get("value", value)
-        if value is None:
-            fix = "tokenizer.pad_token = tokenizer.eos_token"
-            raise BatchError(f"the tokenizer has no pad token. Set one: {fix}")
-        return value
-
-    def _joined_keys(self, keys: list[str]) -> list[str]:
-        """Return the keys of images and videos that are concatenated, by default or by a rule."""
-        gridded = _media.gridded_keys(keys)
-        by_rule = [key for key in keys if isinstance(self.rule_at(key), Concat)]
-        media = [key for key in by_rule if key in gridded or _media.is_media(key)]
-        return [*self._joined_by_default(keys), *media]
-
-    def _joined_by_default(self, keys: list[str]) -> list[str]:
-        return [key for key in _media.gridded_keys(keys) if self.rule_at(key) is None]
 
     # The batch
 
@@ -254,12 +309,36 @@ class PaddingCollator(Collator):
     def _finished(self, batch: Any) -> Any:
         if not isinstance(batch, dict):
             return batch
-        name = getattr(self.rule_at("input_ids"), "positions", None)
-        if self.causal and name and getattr(batch.get("attention_mask"), "ndim", None) == 2:
-            # The core has counted the padding that samples came with.
-            key = "input_ids_positions" if name is True else name
-            batch[key] = _positions(batch["attention_mask"], batch[key].dtype)
+        if not self.options["rules"]:
+            return movable(batch)
+        for prefix in _fields.prefixes_of(_fields.keys_of([batch])):
+            key, mask = self._asked_positions(prefix), batch.get(f"{prefix}attention_mask")
+            if key and mask is not None and mask.ndim == 2:
+                # The core has counted the padding that samples came with.
+                batch[key] = _positions(mask, batch[key].dtype)
         return movable(batch)
+
+
+def _starts_with_padding(mask: Any) -> bool:
+    if mask is None:
+        return False
+    if type(mask) is list and mask and type(mask[0]) is int:
+        return not mask[0] and any(mask)
+    if getattr(mask, "ndim", 0) != 1:
+        if has_axes(mask, 2):  # those of choices, unless it is a matrix of the user's
+            return not has_axes(mask, 3) and any(map(_starts_with_padding, mask))
+        if length(mask) is None:
+            return False
+    array = as_array(mask)
+    return bool(len(array) and not array[0] and array.any())
+
+
+def _give_positions_a_batch_axis(samples: Collection[Sample], key: str, row: Row) -> None:
+    """Make positions in time, height and width `(3, 1, size)`, to be joined on the second axis."""
+    for sample in samples:
+        if has_axes(sample.get(key), 2) and len(sample[key]) in (3, 4):  # a fourth counts tokens
+            axes = as_array(sample[key]).reshape(len(sample[key]), -1)
+            sample[key] = np.array([[row.placed(axis, 0)] for axis in axes], axes.dtype)
 
 
 def _require_whole_mask(mask: Any, row: Row, position: int) -> None:
@@ -275,15 +354,3 @@ def _positions(mask: Any, dtype: Any) -> Any:
     real = mask != 0
     counted = (real.cumsum(1) - 1) * real
     return array_api_compat.array_namespace(counted).astype(counted, dtype)
-
-
-def _ones_like(tokens: Any) -> Any:
-    if has_axes(tokens, 2):
-        return [[1] * len(choice) for choice in tokens]
-    return np.ones(len(tokens), np.int64)
-
-
-def _any_floats(key: str, samples: list[Sample]) -> bool:
-    """Tell whether any labels are floats. Those that are a sample's tokens needn't be read."""
-    own = (one[key] for one in samples if key in one and one[key] is not one.get("input_ids"))
-    return any(map(has_floats, own))

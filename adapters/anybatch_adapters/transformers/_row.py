@@ -1,6 +1,7 @@
 """Where a text will lie in its padded row, and what follows from that before it is batched."""
 
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -8,10 +9,11 @@ import numpy as np
 
 import anybatch
 from anybatch import Pad, ShapeError
-from anybatch_adapters.transformers._values import Sample, has_axes, length, listed
+from anybatch_adapters.transformers._values import has_axes, length, listed
 
-# The keys that hold the index of a token.
+# The ends of the keys that hold the index of a token, and the names of others that may.
 INDEX_KEYS = ("start_positions", "end_positions", "cls_index", "mc_token_ids")
+LIKE_AN_INDEX = re.compile("position|token_ind|logits_to_keep")
 
 
 class Row(NamedTuple):
@@ -22,13 +24,10 @@ class Row(NamedTuple):
     truncate: str | None
 
     @classmethod
-    def of(cls, samples: Collection[Sample], sizing: Mapping[str, Any]) -> "Row":
-        """Return the row of these samples, given the side and size options of their `Pad`."""
-        texts = [sample["input_ids"] for sample in samples]
-        if has_axes(texts[0], 2):
-            texts = [choice for choices in texts for choice in choices]
-        longest = max(length(text) or 0 for text in texts)
-        return cls(_padded_size(longest, **sizing), sizing["side"], sizing.get("truncate"))
+    def of(cls, lengths: Iterable[int], sizing: Mapping[str, Any]) -> "Row":
+        """Return the row of texts of these lengths, given the side and size options of a `Pad`."""
+        size = _padded_size(max(lengths, default=0), **sizing)
+        return cls(size, sizing["side"], sizing.get("truncate"))
 
     def start(self, count: int) -> int:
         """Return the column of the first of `count` tokens, which is negative if it is cut."""
@@ -43,6 +42,12 @@ class Row(NamedTuple):
         kept = listed(values)[max(-start, 0) :][: self.size]
         before = [filler] * max(start, 0)
         return before + kept + [filler] * (self.size - len(before) - len(kept))
+
+    def positions(self, real: Any) -> Any:
+        """Return for each token how many real ones the row holds before it, and 0 for padding."""
+        kept = np.array(real, np.int64)
+        kept[: max(-self.start(len(kept)), 0)] = 0
+        return (kept.cumsum() - 1) * kept
 
     def moved(self, index: Any, tokens: Any) -> Any:
         """Return the columns of the tokens that an index, or a list of them, points at."""

@@ -1,6 +1,11 @@
 """Looking at the values of a sample, which may be lists or any framework's arrays."""
 
+from collections.abc import Iterable
+from functools import cache
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from anybatch import BatchError
 from anybatch.extend import error, map_tree
@@ -8,7 +13,7 @@ from anybatch.extend import error, map_tree
 Sample = dict[str, Any]
 Samples = dict[int, Sample]  # those that are not `None`, by their position in the call
 
-_SEQUENCES = (list, tuple)
+_SEQUENCES, _SCALARS = (list, tuple), {int, float, bool, str, type(None)}
 
 
 def length(value: Any) -> int | None:
@@ -17,6 +22,15 @@ def length(value: Any) -> int | None:
         return len(value)
     shape = getattr(value, "shape", ())
     return shape[0] if shape else None
+
+
+def lengths(samples: Iterable[Sample], key: str) -> list[int | None]:
+    """Return the `length` of one field in each sample."""
+    values = [sample.get(key) for sample in samples]
+    kinds = set(map(type, values))
+    if kinds == {list}:
+        return list(map(len, values))  # type: ignore[arg-type]
+    return [None] * len(values) if kinds <= _SCALARS else list(map(length, values))
 
 
 def length_of_each(value: Any) -> list[int | None] | None:
@@ -40,14 +54,31 @@ def listed(values: Any) -> list[Any]:
     return values.tolist() if hasattr(values, "tolist") else list(values)
 
 
+def as_array(values: Any) -> NDArray[Any]:
+    """Return a list or any framework's array as NumPy, without a copy where none is needed."""
+    if hasattr(values, "is_cpu"):  # torch's own way is faster
+        return values.numpy(force=values.requires_grad or not values.is_cpu)
+    return np.asarray(values)
+
+
+def replaced(values: Any, where: NDArray[np.bool_], filler: Any) -> Any:
+    """Return a copy of a list or array that has `filler` in some places."""
+    array = as_array(values)
+    array = array.astype(np.int64 if array.dtype.kind in "iub" else array.dtype)
+    array[where] = filler
+    return array.tolist() if type(values) is list else array
+
+
 def has_floats(value: Any) -> bool:
     """Tell whether a number, an array or a nested list holds a float."""
     if type(value) is int or _only_ints("", value):
         return False
+    if hasattr(value, "dtype"):
+        return _is_float(value.dtype)
     found = []
 
     def note(path: str, node: Any) -> Any:
-        found.append(isinstance(node, float) or "float" in str(getattr(node, "dtype", "")))
+        found.append(isinstance(node, float) or _is_float(getattr(node, "dtype", "")))
         return node
 
     map_tree(note, value, is_leaf=_only_ints)
@@ -59,5 +90,15 @@ def fault(kind: type[BatchError], key: str, position: int, problem: str, advice:
     return error(kind, key, f"of sample {position} {problem}", samples=[position], advice=advice)
 
 
+@cache
+def _is_float(dtype: Any) -> bool:
+    return "float" in str(dtype)
+
+
 def _only_ints(path: str, node: Any) -> bool:
-    return isinstance(node, _SEQUENCES) and {int}.issuperset(map(type, node))
+    if not isinstance(node, _SEQUENCES) or (node and type(node[0]) is not int):
+        return False
+    try:
+        return type(sum(node)) is int  # much faster than looking at each type
+    except (TypeError, OverflowError):
+        return False

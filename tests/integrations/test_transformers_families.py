@@ -1,0 +1,276 @@
+"""Each family gets a form of batch that it reads correctly, or a refusal."""
+
+import copy
+import pickle
+from dataclasses import replace
+
+import pytest
+import torch
+import transformers as hf
+
+import anybatch as ab
+from anybatch import BatchError, Pad
+from anybatch_adapters.transformers import batcher, verify
+from anybatch_adapters.transformers._facts import release
+from anybatch_adapters.transformers._families import known_facts, releases_in
+from anybatch_adapters.transformers._proved import PROVED
+from tests.integrations import families
+from tests.integrations.language_models import (
+    LLAMA,
+    SIZES,
+    loss_of_each_alone,
+    new_model,
+    tiny_model,
+    tiny_tokenizer,
+    translator,
+)
+
+FORMS = ("right", "left", "packed", "flattened")
+TEXTS = [{"input_ids": list(range(start, stop))} for start, stop in [(8, 19), (19, 25), (25, 32)]]
+BEFORE_5 = hf.__version__.startswith("4.")
+
+
+@pytest.fixture(autouse=True)
+def _quietly():
+    with families.quietly_on_one_thread():
+        yield
+
+
+def batch_in(form, model, **options):
+    tokenizer = tiny_tokenizer("left" if form == "left" else "right")
+    collate = batcher(tokenizer, causal=True, flatten=form == "flattened", model=model, **options)
+    return collate(list(ab.pack(TEXTS, 20)) if form == "packed" else TEXTS)
+
+
+def accepted(model):
+    forms = []
+    for form in FORMS:
+        try:
+            batch_in(form, model)
+            forms.append(form)
+        except BatchError as error:
+            assert "texts with tokenizer.padding_side" in str(error)
+    return tuple(forms)
+
+
+@torch.no_grad()
+def assert_right(model, forms, known=None):
+    expected = pytest.approx(loss_of_each_alone(model, TEXTS).item(), rel=1e-5)
+    assert accepted(known or model) == forms
+    for form in forms:
+        assert model(**batch_in(form, known or model)).loss.item() == expected, form
+
+
+def test_the_table_says_what_the_sweep_finds():
+    """If this fails, run `python -m tests.integrations.families`, and read what it changed."""
+    table = {
+        name: (forms, switches)
+        for name, entries in PROVED.items()
+        for versions, forms, switches in entries
+        if release() in releases_in(versions)
+    }
+    assert table, "this release of transformers has not been swept"
+    found = {}
+    for name, model, entry in families.sweep(families.classes()):
+        if model is None:
+            continue
+        facts = known_facts(model, causal=False)
+        if name in table:  # the preset must find that entry, for the model that it is about
+            found[name] = entry
+            forms = dict(word.partition("+")[::2] for word in entry[0].split() if word != "flash")
+            assert (facts.forms, facts.doubt) == (forms, ""), name
+        else:
+            assert facts.doubt and list(facts.forms) == ["right"], name
+    assert found == table
+
+
+def tiny(model_type):
+    name = hf.models.auto.modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES[model_type]
+    return families.tiny_family(name)
+
+
+@pytest.mark.parametrize("model_type", [*families.MAIN, "llama4_text"])
+def test_the_main_families_take_every_form(model_type):
+    is_lacking = BEFORE_5 and model_type in ("gpt_oss", "qwen2_moe", "llama4_text")
+    model = tiny(model_type)
+    assert_right(model, FORMS[:2] if is_lacking else FORMS)
+    assert accepted(model.config) == accepted(model)
+
+
+@pytest.mark.parametrize("model_type", ["qwen3_next", "bamba", "falcon_h1", "bloom"])
+def test_a_family_that_mixes_the_texts_of_a_row_is_refused(model_type):
+    model = tiny(model_type)
+    assert_right(model, FORMS[:2])
+    with pytest.raises(BatchError, match=f"{type(model).__name__} misreads packed rows"):
+        batch_in("packed", model)
+
+
+@torch.no_grad()
+def test_pretrained_gpt2_padded_on_the_left():
+    model = hf.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+    assert_right(model, FORMS)
+
+
+@pytest.mark.parametrize("form", FORMS[1:])
+def test_without_the_model_only_the_right_side_is_taken(form):
+    with pytest.raises(BatchError, match="Add model=model"):
+        batch_in(form, None)
+
+
+def test_padding_on_the_left_is_refused_wherever_it_comes_from():
+    own = {"input_ids": [3, 15], "attention_mask": [0, 1], "label": 1}
+    with pytest.raises(BatchError, match="Add model=model"):
+        batcher(tiny_tokenizer("right"))([own])
+    with pytest.raises(BatchError, match="Add model=model"):
+        batch_in("right", None, rules={"input_ids": Pad(side="center")})
+
+
+@pytest.mark.parametrize("options", [{"flatten": True}, {"example": next(ab.pack(TEXTS, 20))}])
+def test_a_preset_without_the_model_is_built_and_opened(options):
+    collate = pickle.loads(pickle.dumps(batcher(tiny_tokenizer(), causal=True, **options)))
+    with pytest.raises(BatchError, match="Add model=model"):
+        collate(list(ab.pack(TEXTS, 20)))
+
+
+def test_a_pickle_has_the_facts_and_no_weights():
+    model = tiny_model("gpt2")
+    stored = pickle.dumps(batcher(tiny_tokenizer("left"), causal=True, model=model))
+    assert len(stored) < 5000 and b"GPT2Config" not in stored
+    assert "position_ids" in pickle.loads(stored)(TEXTS)
+
+
+def test_facts_hold_only_for_their_release_of_transformers(monkeypatch):
+    facts = verify(tiny_model("llama"))
+    with pytest.raises(BatchError, match=r"those of transformers 4\.0.*\nGive model=verify"):
+        batch_in("packed", replace(facts, version="4.0"))
+    monkeypatch.setattr("transformers.__version__", "5.999.0")
+    with pytest.raises(BatchError, match=r"with transformers 5\.999.*\nGive model=verify"):
+        batch_in("packed", LLAMA)
+
+
+def test_the_model_is_found_inside_its_wrappers():
+    model = tiny_model("llama")
+    for wrapped in (torch.compile(model), torch.compile(torch.nn.DataParallel(model))):
+        assert accepted(wrapped) == FORMS
+
+
+def test_the_model_is_found_inside_peft_unless_that_adds_tokens():
+    peft = pytest.importorskip("peft")
+    lora = peft.LoraConfig(task_type="CAUSAL_LM", init_lora_weights=False)
+    assert_right(peft.get_peft_model(new_model("llama"), lora).eval(), FORMS)
+    prompt = peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=2)
+    assert accepted(peft.get_peft_model(new_model("llama"), prompt)) == ("right",)
+
+
+class Forgetful(hf.LlamaForCausalLM):
+    def forward(self, position_ids=None, **inputs):
+        return super().forward(**inputs)
+
+
+class Renamed(hf.LlamaForCausalLM):
+    pass
+
+
+@pytest.mark.parametrize("cls", [Renamed, Forgetful])
+def test_a_subclass_is_refused_until_it_is_verified(cls):
+    model = cls(copy.deepcopy(LLAMA))
+    with pytest.raises(BatchError, match=r"not be that of transformers.*\nGive model=verify"):
+        batch_in("packed", model)
+    model.model.norm.eval()
+    facts = verify(model)
+    assert model.training and not model.model.norm.training
+    assert_right(model.eval(), FORMS, facts)
+    assert ("attention_mask" in batch_in("packed", facts)) == (cls is Forgetful)
+
+
+@pytest.mark.parametrize(
+    ("model_type", "settings", "reason"),
+    [
+        ("falcon", {"alibi": True}, "True as alibi"),
+        ("gemma3_text", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
+        ("llama", {"is_causal": False}, "False as is_causal"),
+        ("bert", {"is_decoder": False}, "False as is_decoder"),
+        ("qwen3", {"layer_types": ["linear_attention"] * 2}, "linear_attention as layer_types"),
+        ("llava", {"text_config": {"model_type": "bloom"}}, "bloom as text_model"),
+        ("phi3", {"auto_map": {"AutoModelForCausalLM": "own.Model"}}, "its code may not be"),
+        ("llama", {"attn_implementation": "flex_attention"}, "flex_attention"),
+    ],
+)
+def test_a_config_that_differs_from_the_tested_one_is_refused(model_type, settings, reason):
+    config = hf.AutoConfig.for_model(model_type, num_hidden_layers=2, **settings)
+    with pytest.raises(BatchError, match=rf"{reason}.*\nGive model=verify"):
+        batch_in("left", config)
+
+
+@pytest.mark.parametrize(
+    ("model_type", "settings"),
+    [
+        ("llama", {"tie_word_embeddings": True, "attention_bias": True, "dtype": "bfloat16"}),
+        ("qwen3_moe", {"norm_topk_prob": True, "use_sliding_window": False, "use_cache": False}),
+        ("gemma2", {"hidden_activation": "gelu", "hidden_act": "gelu", "left_over": True}),
+        ("gpt_neox", {"use_parallel_residual": False, "architectures": ["GPTNeoXForCausalLM"]}),
+    ],
+)
+def test_the_settings_of_released_checkpoints_raise_no_doubt(model_type, settings):
+    assert accepted(hf.AutoConfig.for_model(model_type, **settings)) == FORMS
+
+
+def test_flash_attention_gets_one_row_and_no_mask():
+    def flash(model_type):
+        return hf.AutoConfig.for_model(model_type, attn_implementation="flash_attention_2")
+
+    assert accepted(flash("llama")) == ("right", "left", "flattened")
+    with pytest.raises(BatchError, match=r"flash attention tells.*\n.*flatten=True"):
+        batch_in("packed", flash("llama"))
+    assert accepted(flash("mpt")) == accepted(flash("gpt_neo")) == ("right", "left")
+
+
+@pytest.mark.parametrize("form", FORMS[1:])
+def test_llama_4_takes_no_row_so_long_that_it_would_scale_by_the_column(form):
+    if form in accepted(hf.AutoConfig.for_model("llama4_text")):
+        with pytest.raises(BatchError, match="only in rows of up to 7 tokens"):
+            batch_in(form, hf.AutoConfig.for_model("llama4_text", floor_scale=8))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_verify_sees_a_faint_leak_and_is_not_misled_by_rounding(dtype):
+    settings = {"layer_types": ["conv", "full_attention"], "initializer_range": 0.02}
+    assert "packed" not in verify(new_model("lfm2", **settings).to(dtype)).forms
+    assert accepted(verify(new_model("mistral").to(dtype))) == FORMS
+
+
+@pytest.mark.parametrize("side", ["right", "left"])
+@pytest.mark.parametrize("model_type", ["llama", "gpt2", "bert", "xlnet"])
+@torch.no_grad()
+def test_a_classifier_gets_the_side_that_it_reads(model_type, side):
+    name = hf.models.auto.modeling_auto.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES[model_type]
+    model = families.tiny_family(name)
+    collate = batcher(tiny_tokenizer(side, pad_token="<unk>"), model=model)
+    samples = [text | {"label": 1} for text in TEXTS]
+    if (model_type, side) in [("bert", "left"), ("xlnet", "right")]:
+        with pytest.raises(BatchError, match=f"misreads texts padded on the {side}"):
+            collate(samples)
+    else:
+        alone = torch.cat([model(torch.tensor([text["input_ids"]])).logits for text in TEXTS])
+        torch.testing.assert_close(model(**collate(samples)).logits, alone)
+
+
+@torch.no_grad()
+def test_another_head_is_padded_as_its_family_is():
+    model = hf.GPT2ForTokenClassification(hf.GPT2Config(**SIZES)).eval()
+    for known in (model, verify(model)):
+        batch = batcher(tiny_tokenizer("left"), model=known)(TEXTS)
+        alone = model(torch.tensor([TEXTS[1]["input_ids"]])).logits[0]
+        torch.testing.assert_close(model(**batch).logits[1, -6:], alone)
+
+
+def test_what_is_no_model_for_the_job_is_refused():
+    for call, text in [
+        (lambda: batcher(tiny_tokenizer(), model="gpt2"), "or its config, not a str"),
+        (lambda: verify(LLAMA), "not its config"),
+        (lambda: verify(translator("t5")), "has an encoder"),
+        (lambda: batch_in("right", translator("t5")), "leave out causal"),
+        (lambda: batcher(tiny_tokenizer("left"), model=translator("t5"))(TEXTS), "has an encoder"),
+    ]:
+        with pytest.raises(BatchError, match=text):
+            call()
