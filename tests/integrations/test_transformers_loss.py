@@ -262,7 +262,8 @@ def test_trainer_takes_the_steps_of_the_texts_alone(request, steps_alone, way, t
 
 @pytest.mark.parametrize("way", WAYS[1:3])
 def test_trainer_may_not_count_the_tokens_of_a_square_mask(way, tmp_path):
-    model, options = new_model("mpt", "eager"), {"include_num_input_tokens_seen": "non_padding"}
+    model = new_model("mpt", "eager")
+    options = {"include_num_input_tokens_seen": "non_padding", "remove_unused_columns": False}
     trainer = trainer_for(model, *samples_and_collator(way, model), tmp_path, **options)
     with pytest.raises(ab.BatchError, match='include_num_input_tokens_seen="all"'):
         trainer.train()

@@ -17,7 +17,6 @@ from anybatch_adapters.transformers._row import INDEX_KEYS
 from anybatch_adapters.transformers._values import Sample, Samples, fault, has_axes, length
 
 _LABEL_ALIASES = ("label", "label_ids")
-_OPTIONAL_KEYS = ("input_ids", "labels", "attention_mask", "segment_ids")
 _SIZE_OPTIONS = ("size", "multiple_of", "buckets", "max_size", "truncate")
 _FLOAT32, _FLOAT64 = np.dtype("float32"), np.dtype("float64")
 
@@ -30,7 +29,10 @@ class Collator(Preset):
         extractor: The feature extractor, if the user gave a processor that has one.
         causal: Whether the model predicts each token from those before it.
         facts: What is known of the model.
+        optional_keys: Those that a rule may name although a batch lacks them, besides media.
     """
+
+    optional_keys: tuple[str, ...] = ("labels", "attention_mask", "segment_ids")
 
     def __init__(self, source: Any, facts: Facts, options: dict[str, Any], causal: bool) -> None:
         # Some tokenizers, such as Mistral's, have a `tokenizer` too: another library's.
@@ -40,7 +42,7 @@ class Collator(Preset):
         self._source, self._is_built = source, False
         _check_arguments(self.tokenizer, options)
         dtypes = _with_float32(Preset(dtypes=options.get("dtypes")).options["dtypes"] or {})
-        rules = _with_optional_keys(options.get("rules"))
+        rules = _with_optional_keys(options.get("rules"), self.optional_keys)
         super().__init__(**{"to": "torch", **options, "rules": rules, "dtypes": dtypes})
         _check_aliases(self.options["rules"])
         self.check_rules()
@@ -220,18 +222,18 @@ def _remove_batch_axis(sample: Sample, key: str, axes: int) -> None:
             sample[name] = value[0]
 
 
-def _with_optional_keys(rules: Any) -> Any:
+def _with_optional_keys(rules: Any, keys: tuple[str, ...]) -> Any:
     """Return the rules, with wildcards for keys that a batch may lack: those needn't match."""
     if not isinstance(rules, Mapping):
         return rules  # `Preset` checks them
-    optional = [key for key in rules if isinstance(key, str) and _may_be_absent(key)]
+    optional = [key for key in rules if isinstance(key, str) and _may_be_absent(key, keys)]
     # They come first, so that they still win over the user's own wildcards.
     first = {f"{key}.**": rules[key] for key in optional}
     return first | {key: rule for key, rule in rules.items() if key not in (*optional, *first)}
 
 
-def _may_be_absent(key: str) -> bool:
-    return "*" not in key and (key in _OPTIONAL_KEYS or _media.is_media(key))
+def _may_be_absent(key: str, keys: tuple[str, ...]) -> bool:
+    return "*" not in key and (key in keys or _media.is_media(key))
 
 
 def _with_float32(dtypes: Mapping[Any, Any]) -> dict[Any, Any]:

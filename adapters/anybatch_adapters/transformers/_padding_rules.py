@@ -20,6 +20,8 @@ _pad = lru_cache(maxsize=256, typed=True)(Pad)  # building one takes longer than
 class PaddingRules(Collator):
     """The half of the padding collator that chooses the rules, once the samples are complete."""
 
+    optional_keys = (*Collator.optional_keys, "input_ids")  # its rule sizes prefixed texts too
+
     def check_rules(self) -> None:
         rule = self.rule_at("input_ids") or Pad()
         if not isinstance(rule, Pad) or rule.like or rule.axes not in (None, 0, 1, -1):
