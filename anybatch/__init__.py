@@ -13,6 +13,7 @@ from anybatch._options.rules import Concat, Drop, Keep, Pad, Same, Stack
 from anybatch._packing import pack
 from anybatch._prefetch.prefetch import prefetch
 from anybatch._sampling.sampler import BudgetSampler
+from anybatch._tables.table import Table
 from anybatch._trees.containers import register
 
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "ShapeError",
     "Stack",
     "StructureError",
+    "Table",
     "accelerated",
     "batch",
     "diagnose",

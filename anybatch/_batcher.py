@@ -1,28 +1,33 @@
 """The calls that make a batch."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import repeat
-from typing import Any
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import accumulate, chain, pairwise
+from typing import Any, NoReturn
 
-from anybatch._columns import Example, read, read_table
-from anybatch._columns.columns import Column, Columns
+from anybatch._columns import Example, errors, read
+from anybatch._columns.columns import Columns
 from anybatch._columns.foreign import table_columns
+from anybatch._columns.groups import group_of
+from anybatch._columns.tree import Program
 from anybatch._emit import Wrap, check_error, emit
 from anybatch._errors import BatchError, newer_release
-from anybatch._fill import fill
-from anybatch._layout.layout import empty_layout, layout_of
+from anybatch._fill import fill, fill_groups
+from anybatch._layout.layout import empty_layout, layout_of, layout_of_groups
 from anybatch._memory.pool import Pool
 from anybatch._options.fixes import fit_fixes
 from anybatch._options.options import Options, unknown_options
 from anybatch._options.typed import Mode, Rules, Target
 from anybatch._plan import Planner
 from anybatch._plan.plan import Plan
+from anybatch._storage.store import Fields
+from anybatch._tables.table import Table, selection_of
 from anybatch._trees.stopping import stopped
 from anybatch._workers.allocator import Allocator
 from anybatch._workers.process import in_worker
 
 _FORMAT = 1
-_WORKING_STATE = ("_options", "_example", "_planner", "_pool")
+_WORKING_STATE = ("_options", "_example", "_program", "_planner", "_pool")
 
 # How a preset takes part: given a batch's columns and plan, it returns its `Wrap`.
 Wrapping = Callable[[Columns, Plan], Wrap]
@@ -87,17 +92,49 @@ class Batcher:
             threads=threads,
         )
         self._example = None if example is None else Example(self._options)
+        self._program: Program | None = None
         self._planner = Planner(self._options)
         self._pool = Pool()
 
     def __call__(self, samples: Iterable[Any]) -> Any:
-        """Turn samples into one batch."""
-        return self._from_samples(as_list(samples))
+        """Turn samples, or the rows of a `Table`, into one batch."""
+        return self._run(selection_of(samples) if type(samples) is Table else as_list(samples))
 
     def columns(self, mapping: Any) -> Any:
-        """Make the same batch from `{key: column}`, or from an Arrow, pandas or polars table."""
-        table, count = read_table(mapping)
-        return self._run(table, range(count))
+        """Batch all rows of `{key: column}` or of a table. It is short for a call on a `Table`."""
+        return self(Table(mapping))
+
+    def groups(self, groups: Iterable[Iterable[Any]]) -> Any:
+        """Make one batch whose arrays have a leading axis, with an entry for each list of samples.
+
+        Each entry is the batch of its samples, with its own offsets and shifts, and all have the
+        same shapes. So concatenated fields need a size option, and groups of unequal length need
+        `rows`. A sharding splits the leading axis. A field that is kept, or given to a function,
+        has a list with an entry for each group. Errors count the samples through all groups.
+        """
+        parts = [part if type(part) is Table else as_list(part) for part in as_list(groups)]
+        samples = (parts and selection_of(*parts)) or list(chain.from_iterable(parts))
+        samples, indices = self._without_none(samples)
+        if not indices:
+            return self._no_batch(sum(map(len, parts)))
+        starts = [bisect_left(indices, end) for end in accumulate(map(len, parts), initial=0)]
+        rows = [range(*bounds) for bounds in pairwise(starts)]
+        options = self._options
+        try:
+            if options.rows is None and len(set(map(len, rows))) > 1:
+                raise errors.unequal_groups(list(map(len, rows)), options.row_mask)
+            longest = max(rows, key=len)
+            row_count = self._row_count(indices[longest.start : longest.stop])
+            columns = self._read(samples, indices, len(indices))
+            each = [group_of(columns, own, row_count) for own in rows]
+            plans = self._planner.plan_groups(columns, each)
+            layout = layout_of_groups(each, plans) if options.return_layout else None
+            memory = Allocator(plans[0].schema.target, self._pool)
+            arrays = fill_groups(plans, each, memory, options.threads)
+            made = emit(columns, plans[0], arrays, memory, groups=rows)
+        except Exception as error:
+            self._fail(error)
+        return made if layout is None else (made, layout)
 
     def __repr__(self) -> str:
         arguments = (f"{name}={value!r}" for name, value in self._options.given().items())
@@ -105,7 +142,6 @@ class Batcher:
 
     def __getstate__(self) -> dict[str, Any]:
         own = {k: v for k, v in vars(self).items() if k not in _WORKING_STATE}  # a subclass's
-        # Only the options in use are stored, so an older release refuses just what it lacks.
         return {"format": _FORMAT, "options": self._options.given(), "attributes": own}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -116,38 +152,61 @@ class Batcher:
         Batcher.__init__(self, **state["options"])
         vars(self).update(state["attributes"])
 
-    def _from_samples(self, samples: list[Any], wrapping: Wrapping | None = None) -> Any:
-        options = self._options
-        if not (options.skip_none and samples):
-            return self._run(samples, range(len(samples)), wrapping)
-        indices = [index for index, sample in enumerate(samples) if sample is not None]
-        if not indices:
-            return (None, empty_layout(options.to)) if options.return_layout else None
-        return self._run([samples[index] for index in indices], indices, wrapping)
-
-    def _run(self, samples: Any, indices: Sequence[int], wrapping: Wrapping | None = None) -> Any:
+    def _run(self, samples: Any, wrapping: Wrapping | None = None) -> Any:
         """The four stages: read, plan, fill and emit."""
+        options, count = self._options, len(samples)
+        samples, indices = (
+            self._without_none(samples) if options.skip_none else (samples, range(count))
+        )
+        if not indices:
+            return self._no_batch(count)
         try:
-            columns = read(samples, indices, self._options, self._example)
+            row_count = len(indices) if options.rows is None else self._row_count(indices)
+            columns = self._read(samples, indices, row_count)
             plan = self._planner.plan(columns)
-            layout = layout_of(columns, plan) if self._options.return_layout else None
+            layout = layout_of(columns, plan) if options.return_layout else None
             wrap = wrapping(columns, plan) if wrapping else None
-            tree, fields = columns.tree, _each_once(columns.fields)
-            del columns  # a list of small sources rivals their batch in size
-
             memory = Allocator(plan.schema.target, self._pool)
-            arrays = fill(plan, fields, memory, self._options.threads)
-            made = emit(tree, plan, arrays, memory, wrap)
-        except BatchError as error:
-            fit_fixes(error, self._options)
-            raise
-        except StopIteration as error:
-            raise stopped("making a batch") from error
-        except Exception as error:  # from the user's code, such as a sample's own method
-            if in_worker():
-                check_error("", error)
-            raise
+            arrays = fill(plan, columns.fields, memory, options.threads)
+            made = emit(columns, plan, arrays, memory, wrap)
+        except Exception as error:
+            self._fail(error)
         return made if layout is None else (made, layout)
+
+    def _read(self, samples: Any, indices: Sequence[int], row_count: int) -> Columns:
+        columns = read(samples, indices, row_count, self._options, self._example, self._program)
+        self._program = columns.program if columns.program.finds else None
+        return columns
+
+    def _without_none(self, samples: Any) -> tuple[Any, Sequence[int]]:
+        """Return the samples that `skip_none` leaves, and their places among all."""
+        if not self._options.skip_none or type(getattr(samples, "store", None)) is Fields:
+            return samples, range(len(samples))
+        samples = list(samples)
+        indices = [index for index, sample in enumerate(samples) if sample is not None]
+        return [samples[index] for index in indices], indices
+
+    def _no_batch(self, skipped: int) -> Any:
+        """Return the result of a call that has no samples, or only those that were skipped."""
+        if not skipped:
+            raise errors.no_samples()
+        return (None, empty_layout(self._options.to)) if self._options.return_layout else None
+
+    def _row_count(self, indices: Sequence[int]) -> int:
+        row_count = self._options.row_count(len(indices))
+        if row_count < len(indices):
+            raise errors.too_many_samples(indices, self._options.rows, row_count)
+        return row_count
+
+    def _fail(self, error: Exception) -> NoReturn:
+        """Raise an error of a call in the form that the caller, or a loader, needs."""
+        if isinstance(error, StopIteration):
+            raise stopped("making a batch") from error
+        if isinstance(error, BatchError):
+            fit_fixes(error, self._options)
+        elif in_worker():  # it is from the user's code, such as a sample's own method
+            check_error("", error)
+        raise error
 
 
 def batch(
@@ -194,9 +253,3 @@ def as_list(samples: Any) -> list[Any]:
     if items is None:
         raise BatchError(f"samples must be an iterable of samples, not a {kind}")
     return list(items)
-
-
-def _each_once(fields: Sequence[Column]) -> Iterator[Column]:
-    """Return an iterator that lets go of each column as it hands it over."""
-    waiting = list(fields[::-1])
-    return map(list.pop, repeat(waiting, len(waiting)))

@@ -44,7 +44,7 @@ class BatchError(ValueError):
     ) -> None:
         super().__init__(message)
         self.path = path
-        self.samples = tuple(samples)
+        self.samples = tuple(map(int, samples))
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The fixes stay behind: they are in the text, and a rule may hold what can't be pickled.
@@ -74,7 +74,7 @@ def fault(
     path: str,
     problem: str,
     *,
-    groups: Mapping[str, Sequence[int]] | None = None,
+    groups: Mapping[str, Iterable[int]] | None = None,
     samples: Iterable[int] | None = None,
     advice: str = "",
     fixes: Sequence[Fix] = (),
@@ -90,7 +90,8 @@ def fault(
         advice: A line to follow the table.
         fixes: Options that would make the call succeed.
     """
-    ranked = sorted((groups or {}).items(), key=lambda group: (-len(group[1]), group[0]))
+    distinct = {label: set(members) for label, members in (groups or {}).items()}
+    ranked = sorted(distinct.items(), key=lambda group: (-len(group[1]), group[0]))
     lines = [f"{field_name(path)} {problem}"]
     lines += _table([(shorten(label), spans(members)) for label, members in ranked[:_MOST_GROUPS]])
     if len(ranked) > _MOST_GROUPS:

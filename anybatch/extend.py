@@ -6,5 +6,6 @@ from anybatch._options.typed import Options
 from anybatch._preset.field import Field
 from anybatch._preset.preset import Preset
 from anybatch._trees.walk import map_tree
+from anybatch._workers.process import in_worker
 
-__all__ = ["Field", "Options", "Preset", "error", "given", "map_tree"]
+__all__ = ["Field", "Options", "Preset", "error", "given", "in_worker", "map_tree"]

@@ -20,7 +20,7 @@ STORED_SAMPLES = [
 
 def test_the_public_names_are_exact():
     expected = """Adapter BatchError Batcher BudgetSampler Concat DTypeError Drop Keep Layout Pad
-        Report Same ShapeError Stack StructureError accelerated batch consume_here diagnose extend
+        Report Same ShapeError Stack StructureError Table accelerated batch diagnose extend
         pack prefetch register unbatch"""
     public = [name for name in vars(ab) if not name.startswith("_")]
     assert sorted(ab.__all__) == sorted(public) == expected.split()
@@ -35,18 +35,12 @@ print(sorted({"torch", "jax", "pandas", "pyarrow", "tqdm", "ml_dtypes"} & set(sy
     assert run_python(code).stdout == "[]\n"
 
 
-def test_the_import_contracts_name_every_module_of_a_stage_but_its_values():
+def test_the_import_contracts_name_every_module_of_the_planner_but_its_values():
     contracts = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]
-    guarded = {
-        module
-        for contract in contracts["contracts"]
-        for module in contract.get("forbidden_modules", contract.get("protected_modules", []))
-    }
-    values = {"_columns": "columns labels libraries sparse", "_plan": "placement plan"}
-    for stage, names in values.items():
-        modules = {file.stem for file in (ROOT / "anybatch" / stage).glob("[a-z]*.py")}
-        unguarded = {name for name in modules if f"anybatch.{stage}.{name}" not in guarded}
-        assert unguarded == set(names.split())
+    guarded = {name for one in contracts["contracts"] for name in one.get("protected_modules", [])}
+    modules = {file.stem for file in (ROOT / "anybatch" / "_plan").glob("[a-z]*.py")}
+    unguarded = {name for name in modules if f"anybatch._plan.{name}" not in guarded}
+    assert unguarded == {"placement", "plan"}
 
 
 def test_the_kernel_is_used_where_it_is_required_and_can_be_turned_off():
@@ -82,7 +76,8 @@ def test_pickles_name_nothing_private(to):
 def test_a_newer_format_is_refused():
     for stored in (ab.Batcher(), ab.batch([1], return_layout=True)[1]):
         with pytest.raises(ab.BatchError, match="upgrade anybatch"):
-            stored.__setstate__({**stored.__getstate__(), "format": 3})
+            state = stored.__getstate__()
+            stored.__setstate__(state | {"format": state["format"] + 1})
 
 
 def test_a_batcher_shows_its_options():

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from anybatch._columns import errors
-from anybatch._columns.columns import ROW_MASK, Branch, Gapped, Holders, Node, Nothing, Slot
+from anybatch._columns.tree import ROW_MASK, Branch, Gapped, Node, Nothing, Slot
 from anybatch._options.sites import Site
 from anybatch._trees.containers import is_record
 
@@ -44,13 +44,16 @@ def arranged(branch: Branch, additions: Additions) -> Branch:
 
 
 def arranged_root(
-    tree: Node, root: Site, holders: Holders, additions: Additions, row_mask: str | None
+    tree: Node, root: Site, place: int, additions: Additions, row_mask: str | None
 ) -> Node:
-    """Return a whole batch's tree with the row mask, and with the keys that a bare sample adds."""
+    """Return a whole batch's tree with the row mask, and with the keys that a bare sample adds.
+
+    Such a sample gets a tuple around it, at `place`.
+    """
     if type(tree) is not Branch:
         if root.trail not in additions and not row_mask:
             return tree
-        tree = arranged(Branch(root, holders, None, (tuple, None), {0: tree}, bare=True), additions)
+        tree = arranged(Branch(root, place, (tuple, None), {0: tree}, bare=True), additions)
     if not row_mask:
         return tree
     added, children = AddedKey(root, row_mask, ROW_MASK), dict(tree.children)
@@ -99,7 +102,7 @@ def _in_declared_field(
     declared = children.get(name)
     if type(declared) is not Gapped or not _is_none_throughout(declared):
         raise errors.no_room(added.owner, added.slot.what, name, branch.container[0])
-    return Gapped(added.slot, declared.gaps)
+    return Gapped(added.slot, declared.place)
 
 
 def _is_none_throughout(node: Node) -> bool:

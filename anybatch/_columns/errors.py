@@ -1,10 +1,11 @@
 """The errors of the first stage: samples that differ in structure, or that can't be read."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from anybatch._columns.columns import Branch, Column, Holders
+from anybatch._columns.columns import Column, Holders
+from anybatch._columns.tree import Branch
 from anybatch._dtypes.names import DType, dtype_name
 from anybatch._errors import (
     BatchError,
@@ -18,7 +19,7 @@ from anybatch._errors import (
 )
 from anybatch._kernel.python import Shape
 from anybatch._options.fixes import CHOOSE, keep_fix
-from anybatch._options.rules import Concat, Drop, Pad, changed
+from anybatch._options.rules import Concat, Drop, Pad
 from anybatch._options.sites import Site
 from anybatch._trees.containers import Container
 from anybatch._trees.kinds import ARRAY, EMPTY, GAP, KEPT, LIST, NONE, kind_of
@@ -40,6 +41,13 @@ def too_many_samples(indices: Sequence[int], rows: Any, most: int) -> BatchError
     enough = [*rows, len(indices)] if isinstance(rows, tuple) else len(indices)
     fixes = [Fix({"rows": enough}, "make room for all")]
     return fault(BatchError, "", problem, samples=indices[most:], fixes=fixes)
+
+
+def unequal_groups(lengths: list[int], row_mask: str | None) -> BatchError:
+    problem = f"comes in groups of {min(lengths)} to {max(lengths)}, which need one number of rows"
+    options = {"rows": max(lengths), "row_mask": row_mask or "row_mask"}
+    fix = Fix(options, "add filler rows, and mark the real ones")
+    return fault(ShapeError, "", problem, fixes=[fix])
 
 
 def sample_is_none(indices: Sequence[int], kinds: list[str]) -> BatchError:
@@ -90,6 +98,57 @@ def missing(path: str, indices: Sequence[int], kinds: list[str], none_is_value: 
     )
 
 
+def missing_in_items(site: Site, indices: Any, kinds: list[str]) -> BatchError:
+    """`indices` and `kinds` have an entry for each mapping in the samples' lists."""
+    lacking = [index for index, kind in zip(indices, kinds, strict=True) if kind is GAP]
+    fixes = [Fix.rule(site.path, Drop(), "leave it out")]
+    advice = (
+        'With missing="fill" it is a null there, which needs Pad(mask=True) or '
+        "Concat(inner=Stack()). Otherwise:"
+    )
+    problem = "is missing from some mappings of a list"
+    return fault(
+        StructureError, site.path, problem, groups={"in": lacking}, advice=advice, fixes=fixes
+    )
+
+
+def null_items(path: str, indices: Any, kinds: list[str]) -> BatchError:
+    lacking = [index for index, kind in zip(indices, kinds, strict=True) if kind is NONE]
+    fixes = [Fix({"missing": {path: "fill"}}, "batch it, with filler for those items")]
+    return fault(
+        StructureError, path, "has items that are None", groups={"in": lacking}, fixes=fixes
+    )
+
+
+def no_items(site: Site, indices: Sequence[int]) -> BatchError:
+    problem = f"can't be split into items for {site.rule!r}"
+    fixes = [keep_fix(site.path, "value")]
+    return fault(StructureError, site.path, problem, groups={"in": indices}, fixes=fixes)
+
+
+def step_for_items(path: str, pattern: str, meant: str, rule: Any) -> BatchError:
+    problem = f"is a list of mappings, whose items have no step in a path, as in {pattern!r}"
+    return fault(StructureError, path, problem, advice=f'Write rules={{"{meant}": {rule!r}}}')
+
+
+def longer_than_max_length(site: Site, indices: Any, lengths: list[int]) -> BatchError:
+    most = site.rule.max_length
+    pairs = zip(indices, lengths, strict=True)
+    longer = {index: f"length {length}" for index, length in pairs if length > most}
+    return fault(
+        ShapeError,
+        site.path,
+        f"is longer than max_length={most}",
+        groups=grouped(longer.values(), longer),
+        samples=longer,
+        advice="Raise the limit, or choose one:",
+        fixes=[
+            site.fix("cut off the end", truncate="right"),
+            site.fix("keep them whole", max_length=None),
+        ],
+    )
+
+
 def mixed(path: str, values: list[Any], indices: Sequence[int], kinds: list[str]) -> BatchError:
     def label(value: Any, kind: str) -> str:
         return _LISTS[kind] if isinstance(value, list) and kind in _LISTS else type(value).__name__
@@ -110,6 +169,11 @@ def lengths(site: Site, values: list[Any], indices: Sequence[int]) -> BatchError
             fixes.append(Fix.rule(path, Pad(), "make one array, padded to the longest list"))
         if len(shapes) == 1:
             fixes.append(Fix.rule(path, Concat(), "make one array of all the items"))
+        elif len(set(map(len, shapes))) == 1:
+            items_padded = Concat(index=True, inner=Pad())
+            fixes.append(
+                Fix.rule(path, items_padded, "give each item a row, padded to the largest")
+            )
         else:
             advice = f"Below the root, Pad takes arrays of one rank, Concat of one shape.\n{advice}"
     groups = grouped((f"length {len(value)}" for value in values), indices)
@@ -255,8 +319,7 @@ def no_room(owner: Site, what: str, name: str, cls: type) -> BatchError:
     if what == "row_mask":
         options["row_mask"] = None
     else:
-        without_keys = changed(owner.rule, **{one: None for one, _ in owner.added})
-        options["rules"] = {owner.path: without_keys}
+        options |= owner.fix("", **{one: None for one, _ in owner.added}).options
     problem = f"can't have {what} added beside it: the fields of {cls.__name__} are fixed"
     advice = f"Declare a field {name!r} that is None in all samples. Otherwise:"
     fixes = [Fix(options, "ask the layout for it")]
@@ -296,7 +359,7 @@ def ranks(path: str, shapes: list[Shape], indices: Sequence[int]) -> BatchError:
     return fault(ShapeError, path, "differs in rank", groups=groups, advice=advice, fixes=fixes)
 
 
-def no_common_dtype(path: str, by_sample: Mapping[int, list[DType]]) -> BatchError:
-    names = [dtype_name(own[-1]) if own else "Python numbers" for own in by_sample.values()]
-    groups = grouped(names, by_sample)
+def no_common_dtype(path: str, dtypes: list[list[DType]], indices: Sequence[int]) -> BatchError:
+    names = [dtype_name(own[-1]) if own else "Python numbers" for own in dtypes]
+    groups = grouped(names, indices)
     return fault(DTypeError, path, "has no common dtype", groups=groups, fixes=[keep_fix(path)])

@@ -1,32 +1,19 @@
 """Reading samples against an example, which fixes the keys, dtypes and ranks of every batch."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from anybatch._columns import errors
-from anybatch._columns.columns import (
-    Branch,
-    Column,
-    Columns,
-    Expected,
-    Gapped,
-    Holders,
-    Kept,
-    Node,
-    Nothing,
-    Shared,
-    Slot,
-)
-from anybatch._columns.field import read_field
-from anybatch._columns.labels import BARE, check_labels
+from anybatch._columns.columns import Column, Columns, Holders
+from anybatch._columns.expected import as_expected
+from anybatch._columns.field import read_field, types_of
+from anybatch._columns.groups import part_of
+from anybatch._columns.kinds import kinds_of
+from anybatch._columns.records import are_listed, prepared
 from anybatch._columns.structure import Reader, read_freely
-from anybatch._columns.tables import Table, rows_of
-from anybatch._dtypes.names import family
+from anybatch._columns.tree import Branch, Kept, Node, Nothing, Shared, Slot, without_gaps
 from anybatch._errors import BatchError
-from anybatch._kernel import kernel
 from anybatch._options.options import Options
 from anybatch._options.rules import Drop
 from anybatch._options.sites import Site
@@ -43,6 +30,7 @@ class Example:
 
     Attributes:
         nodes: What it has at each site's trail: a `Column` for an array, and else the tree's node.
+        values: At each trail that has one, its value, in a sequence of one.
         for_jax: Whether static fields count as `Same`.
         beside_jax: The example to use if the samples make JAX the target, where that matters.
     """
@@ -58,10 +46,14 @@ class Example:
         may_go_to_jax = reader.met_static and options.to is None and not self.for_jax
         self.beside_jax = Example(options, for_jax=True) if may_go_to_jax else None
         self.nodes: dict[tuple[str, ...], Any] = {}
+        self.values: dict[tuple[str, ...], Any] = {}
         for trail, found in reader.by_trail.items():
-            node: Any = found.node if type(found) is Gapped else found
+            node: Any = without_gaps(found)
             if type(node) is Slot and node.field is not None:
                 node = columns.fields[node.field]
+                self.values[trail] = (*node.outer, node)[0].values
+            elif type(node) is not Nothing:
+                self.values[trail] = columns.found[node.place][1]
             _check_it_is_fixed(node)
             self.nodes[trail] = node
 
@@ -100,7 +92,8 @@ class ExampleReader(Reader):
         self, example: Example, options: Options, indices: Sequence[int], row_count: int
     ) -> None:
         super().__init__(options, indices, row_count, example.for_jax)
-        self.expected, self.beside_jax = example.nodes, example.beside_jax
+        self.expected, self.own_values = example.nodes, example.values
+        self.beside_jax = example.beside_jax
 
     def read(self, samples: Any) -> Columns:
         columns = super().read(samples)
@@ -113,15 +106,17 @@ class ExampleReader(Reader):
 
     def _visit(self, site: Site, values: Any, holders: Holders) -> Node:
         if type(site.rule) is Drop:
-            return Nothing(dropped=True)
+            return super()._visit(site, values, holders)
         expected = self.expected[site.trail]
+        values = prepared(site, holders, values, self.room)
         if type(values) is not list:
-            if type(expected) is (Branch if type(values) is Table else Column):
-                return self._visit_table(site, values, holders)
-            values = rows_of(values, len(holders.indices))
+            may_stay = type(expected) in (Column, Branch) and len(values)
+            if may_stay and (values.present is None or site.missing == "fill"):
+                return self._visit_present(site, values, holders)
+            values = list(values)
         if type(expected) is Nothing:
             return self._visit_nothing(site, values, holders)
-        if _GAP_TYPES.isdisjoint(kernel.types(values)):
+        if _GAP_TYPES.isdisjoint(types_of(values)):
             return self._visit_present(site, values, holders)
 
         kinds = list(map(kind_of, values))
@@ -135,7 +130,7 @@ class ExampleReader(Reader):
             node = self._visit_present(site, values, holders)
         else:
             node = self._visit_present(site, [values[p] for p in places], holders.only(places))
-        return Gapped.of(node, holders, kinds)
+        return self._with_gaps(node, holders, kinds)
 
     def _visit_nothing(self, site: Site, values: list[Any], holders: Holders) -> Node:
         """Read a field for which the example has no value, so that no sample may have one."""
@@ -144,9 +139,9 @@ class ExampleReader(Reader):
         if having := [index for index, kind in pairs if kind not in (GAP, NONE)]:
             raise errors.not_in_the_example(site.path, having)
         self._leave_open(site)
-        return Gapped.of(Nothing(dropped=False), holders, kinds)
+        return self._with_gaps(Nothing(dropped=False), holders, kinds)
 
-    def _visit_present(self, site: Site, values: list[Any], holders: Holders) -> Node:
+    def _visit_present(self, site: Site, values: Any, holders: Holders) -> Node:
         """Read the values of a field, of which there may be none."""
         expected = self.expected[site.trail]
         if type(expected) not in (Column, Branch):
@@ -154,23 +149,23 @@ class ExampleReader(Reader):
         if not values and type(expected) is Branch:
             return self._children(site, [], holders, expected.container, (), [])
         if not values:
-            no_shapes = np.empty((0, expected.rank), np.int64)
-            absent = expected._replace(site=site, holders=holders, values=[], shapes=no_shapes)
-            return self._array(absent.emptied((0,) * expected.rank))
+            return self._array(part_of(expected, range(0)).emptied((0,) * expected.rank))
         node = super()._visit(site, values, holders)
         if type(node) is not Kept:
             return node
-        if type(expected) is Column and set(self._kinds(site, values, holders)) == {EMPTY}:
-            return self._array(read_field(site, holders, values, kernel.types(values)))
+        values = list(values)
+        if type(expected) is Column and set(kinds_of(site, holders, values)) == {EMPTY}:
+            return self._array(read_field(site, holders, values, self.room))
         raise self._unlike(site, values, holders)
 
     def _visit_whole(self, site: Site, values: list[Any], holders: Holders) -> Node:
         expected = self.expected[site.trail]
         is_static = type(expected) is Shared and not site.matched
         if is_static and all(value is ABSENT for value in values):
-            return Shared(site, copied(expected.values, 0))  # a static field has no filler
+            own = copied(self.own_values[site.trail], 0)  # a static field has no filler
+            return Shared(site, self._note(holders, own))
         if not site.whole:  # the example has an object here, such as a string
-            kinds = self._kinds(site, values, holders)
+            kinds = kinds_of(site, holders, values)
             others = [p for p, kind in enumerate(kinds) if kind not in (KEPT, EMPTY, GAP, NONE)]
             if others:
                 raise self._unlike(site, [values[p] for p in others], holders.only(others))
@@ -184,23 +179,22 @@ class ExampleReader(Reader):
         expected = self.expected[column.site.trail]
         if type(expected) is not Column:
             raise self._unlike(column.site, column.values, column.holders)
-        only_empty = column.blank or (column.largest == (0,) and expected.rank > 1)
-        if only_empty and (expected.rank or not column.holders.indices):
-            column = column.emptied((0,) * expected.rank)
-        if column.rank != expected.rank:
-            raise errors.rank_unlike_the_example(column, expected.rank)
-        if column.dtypes and expected.dtypes and family(column.dtype) != family(expected.dtype):
-            raise errors.dtype_unlike_the_example(column, expected.dtype)
-        if column.dtypes and column.labels != expected.labels:
-            _check_labels(column, expected)
-        fixed = Expected(expected.dtype, expected.largest)
-        frameworks = column.frameworks or expected.frameworks
-        return super()._array(column._replace(expected=fixed, frameworks=frameworks))
+        return super()._array(as_expected(column, expected))
+
+    def _expected(self, site: Site) -> Any:
+        return self.expected[site.trail]
+
+    def _keys_of_records(self, site: Site) -> Sequence[Hashable]:
+        own = self.own_values[site.trail]
+        return tuple(own[0]) if are_listed(own) else ()
+
+    def _visited_keys(self, site: Site, keys: tuple[Hashable, ...]) -> Collection[Hashable]:
+        return split(self.own_values[site.trail][0])
 
     def _children(
         self,
         site: Site,
-        values: list[Any] | None,
+        values: Any,
         holders: Holders,
         container: Container,
         keys: tuple[Hashable, ...],
@@ -210,8 +204,8 @@ class ExampleReader(Reader):
         if type(expected) is not Branch or not _stands_for(container, expected.container):
             if type(expected) is Branch and container[0] is expected.container[0]:
                 raise errors.context_unlike_the_example(site.path, container, expected, holders)
-            raise self._unlike(site, values or [{}] * len(holders.indices), holders)
-        own_keys = tuple(split(expected.values[0]))  # type: ignore[index]
+            raise self._unlike(site, values, holders)
+        own_keys = tuple(split(self.own_values[site.trail][0]))
         if container[0] in (tuple, list) and values and keys != own_keys:
             raise errors.length_unlike_the_example(site.path, len(keys), len(own_keys), holders)
         places = {key: place for place, key in enumerate(keys)}
@@ -219,26 +213,17 @@ class ExampleReader(Reader):
         own_parts = [parts[places.pop(key)] if key in places else absent for key in own_keys]
         for key in sorted(places, key=str):
             if type(site.child(key).rule) is not Drop:
-                rows = zip(holders.indices, rows_of(parts[places[key]], len(absent)), strict=True)
+                rows = zip(holders.indices, parts[places[key]], strict=True)
                 having = [index for index, value in rows if value is not ABSENT]
                 raise errors.not_in_the_example(site.child(key).path, having)
         return super()._children(site, values, holders, expected.container, own_keys, own_parts)
 
-    def _static_keys(self, site: Site, values: list[Any] | None) -> frozenset[str]:
-        return super()._static_keys(site, self.expected[site.trail].values)
+    def _static_keys(self, site: Site, values: Any) -> frozenset[str]:
+        return super()._static_keys(site, self.own_values[site.trail])
 
     def _unlike(self, site: Site, values: Any, holders: Holders) -> BatchError:
-        own = self.expected[site.trail].values[0]
+        own = self.own_values[site.trail][0]
         return errors.unlike_the_example(site.path, own, values, holders.indices)
-
-
-def _check_labels(column: Column, expected: Column) -> None:
-    """Fail if the samples' units, or the names of their axes or columns, are not the example's."""
-    labels = [*(column.labels or [BARE]), *(expected.labels or [BARE])]
-    try:
-        check_labels(column.site.path, list(enumerate(labels)))
-    except BatchError as error:
-        raise errors.labels_unlike_the_example(column, error) from None
 
 
 def _stands_for(container: Container, expected: Container) -> bool:

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from anybatch._columns.arrow import as_table, is_arrow, is_arrow_struct, read_arrow, with_holes
-from anybatch._columns.interchange import imported, is_polars_text
+from anybatch._columns.interchange import imported, is_arrow, is_arrow_struct, is_polars_text
 from anybatch._columns.labels import Entries, Labels, are_names, has_magnitude, unit_of
 from anybatch._columns.libraries import is_instance
 from anybatch._dtypes.casts import assign, first_changed
 from anybatch._dtypes.join import join
 from anybatch._errors import BatchError, DTypeError
+from anybatch._storage.arrow import read_arrow
 from anybatch._trees.kinds import Rows
 
 
@@ -24,15 +24,16 @@ def read_foreign(value: Any) -> tuple[NDArray[Any] | Rows, Labels]:
     dims = getattr(value, "dims", None)
     axes = dims if isinstance(dims, tuple) else ()
     entries = tuple(Entries(axis, one) for axis, one in _indexes(value).items() if are_names(one))
-    if is_instance(value, "xarray", "DataArray", "Variable"):
-        value = value.data  # which may be a quantity
     unit = unit_of(value)
+    if is_instance(value, "xarray", "DataArray", "Variable"):
+        value = value.data
+        unit = unit_of(value) or unit  # the data may be a quantity
     if has_magnitude(value):
         value = np.asanyarray(value.magnitude)
 
     taken_in = imported(value)
     if taken_in is not value and is_arrow_struct(taken_in):  # how the C interface shows a table
-        taken_in = as_table(taken_in)
+        taken_in = _as_table(taken_in)
     columns = table_columns(taken_in)
     if columns is None:
         array = _read_array(taken_in)
@@ -100,7 +101,16 @@ def _read_pandas(series: Any) -> NDArray[Any] | Rows:
         return read_arrow(sys.modules["pyarrow"].array(series.array))
     # With a null in it, a column of integers would come out as floats.
     missing = np.asarray(series.isna())
-    return with_holes(np.asarray(series[~missing]), missing)
+    present = np.asarray(series[~missing])
+    array: Any = np.ma.array(np.zeros(len(series), present.dtype), mask=True)
+    array[~missing] = present
+    return array
+
+
+def _as_table(structs: Any) -> Any:
+    """Return an Arrow array of structs as a table. A null struct becomes a row of nulls."""
+    names = [field.name for field in structs.type]
+    return sys.modules["pyarrow"].Table.from_arrays(structs.flatten(), names)
 
 
 def _masked_if_needed(array: Any) -> NDArray[Any] | Rows:

@@ -22,6 +22,16 @@ def imported(value: Any) -> Any:
     return _by_pyarrow(value) if _needs_the_interface(value) else value
 
 
+def is_arrow(value: Any) -> bool:
+    """Tell whether a value is an array of pyarrow, in one piece or in several."""
+    return is_instance(value, "pyarrow", "Array", "ChunkedArray")
+
+
+def is_arrow_struct(value: Any) -> bool:
+    """Tell whether a value is an Arrow array of structs."""
+    return is_arrow(value) and is_instance(value.type, "pyarrow", "StructType")
+
+
 def is_polars_text(value: Any) -> bool:
     """Tell whether a value is a polars `Series` of strings."""
     return is_instance(value, "polars", "Series") and value.dtype == sys.modules["polars"].String

@@ -41,10 +41,13 @@ class Room:
 
     def take_plain_lists(self, values: list[Any]) -> bool:
         """Count lists by their first rows, which is quick, and tell whether they fit."""
-        size = _BYTES_PER_NUMBER * kernel.count_numbers(values)
-        fits = size <= self._bytes
+        return self.take_items(kernel.count_numbers(values))
+
+    def take_items(self, count: int) -> bool:
+        """Count the items of lists that are to be read, and tell whether they fit."""
+        fits = _BYTES_PER_NUMBER * count <= self._bytes
         if fits:
-            self._bytes -= size
+            self._bytes -= _BYTES_PER_NUMBER * count
         return fits
 
     def take_lists(self, site: Site, values: list[Any], holders: Holders) -> None:

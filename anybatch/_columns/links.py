@@ -1,31 +1,40 @@
 """Finding, among the nodes of a batch, the paths that the options name."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
 
 from anybatch._columns import errors
-from anybatch._columns.columns import Branch, Gapped, Kept, Link, Node, Slot
+from anybatch._columns.tree import Branch, Kept, Link, Node, Slot, without_gaps
 from anybatch._columns.whole import closed_class
 from anybatch._options.options import Options
 from anybatch._options.rules import Drop
-from anybatch._trees.paths import prefixes
+from anybatch._options.sites import Site
+from anybatch._trees.paths import Patterns, prefixes
 
 
 def require(
-    path: str, nodes: Mapping[str, Node], open_paths: Collection[str], options: Options
+    path: str,
+    nodes: Mapping[str, Node],
+    found: Sequence[tuple[Any, Any]],
+    open_paths: Collection[str],
+    options: Options,
 ) -> None:
     """Fail on a path that the options name and no sample has, unless that is allowed.
 
     Args:
         path: The path.
         nodes: All that the batch has, by path.
-        open_paths: Those without a value to show what another batch has there.
+        found: What the samples have at those nodes.
+        open_paths: Those that have no value in this batch, so that their type is unknown.
         options: The options of the call.
     """
     if path in nodes:
         return
     site, above = options.sites.at(path), ("", *prefixes(path))
-    for node in (_without_gaps(nodes.get(outer)) for outer in above):
-        if type(node) is Kept and not node.site.whole and (cls := closed_class(node.values)):
+    for node in (without_gaps(nodes.get(outer)) for outer in above):
+        if type(node) is not Kept or node.site.whole:
+            continue
+        if cls := closed_class(found[node.place][1]):
             raise errors.closed_class(node.site.path, cls, f"nothing reaches {path!r} in it")
     # Beside an example, a key that is dropped needn't be in any sample.
     dropped = type(site.rule) is Drop and options.example is not None
@@ -33,22 +42,28 @@ def require(
         raise errors.unmatched(path, nodes)
 
 
+def check_patterns_in_records(site: Site, nodes: Mapping[str, Node], options: Options) -> None:
+    """Fail on a pattern such as "events.*.id", which has a step for the items of a list."""
+    for pattern, rule in options.rules.items():
+        inside = pattern.removeprefix(f"{site.path}.*.")
+        if inside == pattern or (meant := f"{site.path}.{inside}") not in nodes:
+            continue
+        if not any(map(Patterns("rules", {pattern: True}).get, nodes)):
+            raise errors.step_for_items(site.path, pattern, meant, rule)
+
+
 def link_at(path: str, nodes: Mapping[str, Node], open_paths: Collection[str]) -> Link:
     """Say what the batch has at a path that other fields depend on."""
-    node = _without_gaps(nodes.get(path))
+    node = without_gaps(nodes.get(path))
     field = node.field if type(node) is Slot else None
     return Link(path, field, tuple(_fields_in(node)), node is None or path in open_paths)
 
 
 def _fields_in(node: Node | None) -> Iterator[int]:
     """Yield the numbers of the fields at or below a node."""
-    node = _without_gaps(node)
+    node = without_gaps(node)
     if type(node) is Branch:
         for child in node.children.values():
             yield from _fields_in(child)
     elif type(node) is Slot and node.field is not None and node.what == "values":
         yield node.field
-
-
-def _without_gaps(node: Node | None) -> Node | None:
-    return node.node if type(node) is Gapped else node

@@ -1,6 +1,5 @@
 """Taking one path's containers apart, into a list of values for each key."""
 
-from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -9,6 +8,7 @@ from anybatch._columns import errors
 from anybatch._columns.columns import Holders
 from anybatch._kernel import kernel
 from anybatch._options.sites import Site
+from anybatch._storage.store import Fields, Selection
 from anybatch._trees.containers import (
     DICT,
     Container,
@@ -42,20 +42,37 @@ class Uneven(Sequence[Any]):
         return len(self.keys) * len(self._dicts) - sum(map(len, self._dicts))
 
 
-def take_apart(site: Site, values: list[Any], holders: Holders, types: tuple[type, ...]) -> Parts:
+def take_apart(site: Site, values: Any, holders: Holders, types: tuple[type, ...]) -> Parts:
     """Take apart values that are all one kind of container. `types` has their classes."""
     if types == (dict,):
         return _by_key(DICT, values)
-    cls = types[0]
+    cls: Any = types[0]
+    if cls is Fields:
+        columns, rows = values.store.columns, values.rows
+        return (
+            values.store.container,
+            tuple(columns),
+            [Selection(c, rows) for c in columns.values()],
+        )
     if types in ((tuple,), (list,)):
         return _by_position((cls, None), values, site, holders)
-    may_differ = len(types) > 1 or cls is defaultdict or handler_of(cls)
+    may_differ = len(types) > 1 or issubclass(cls, dict) or handler_of(cls)
     container = _common_container(site, values, holders) if may_differ else container_of(values[0])
     if not issubclass(cls, tuple | list) or handler_of(cls):
         return _by_key(container, list(map(split, values)))
     plain = values if all(map(_reads_as_a_tuple, types)) else [tuple(value) for value in values]
     _, positions, parts = _by_position(container, plain, site, holders, values)
     return container, getattr(cls, "_fields", positions), parts
+
+
+def look_of(types: tuple[type, ...], container: Container, keys: Keys) -> Any:
+    """Return what other containers must share with these to be read and built in the same way.
+
+    It is `None` where that can't be told cheaply. Equal keys of two types, as 1 and True, differ.
+    """
+    key_types = kernel.types(list(keys))
+    is_plain = container[1] is None and key_types in ((str,), (int,))
+    return (types, container[0], keys, key_types) if is_plain else None
 
 
 def _reads_as_a_tuple(cls: Any) -> bool:

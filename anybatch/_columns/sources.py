@@ -1,6 +1,7 @@
 """Reading a field's values one at a time, whatever they are: the one reader of lists of numbers."""
 
 from itertools import zip_longest
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -19,15 +20,15 @@ from anybatch._columns.sparse import (
 )
 from anybatch._dtypes.join import join_with_numbers
 from anybatch._dtypes.names import INT64, DType, dtype_of, number_kind
-from anybatch._errors import BatchError, DTypeError, Fix, ShapeError
+from anybatch._errors import BatchError, DTypeError, ShapeError
 from anybatch._frameworks.adapter import Adapter
 from anybatch._frameworks.lookup import owner_of
 from anybatch._kernel import kernel
 from anybatch._kernel.python import Shape
 from anybatch._options.fixes import keep_fix
-from anybatch._options.rules import Concat, as_tuple, free_axes
+from anybatch._options.rules import Concat, Stack, as_tuple, free_axes
 from anybatch._options.sites import Site
-from anybatch._trees.kinds import NUMBER, NUMERIC, kind_of
+from anybatch._trees.kinds import NUMBER, NUMBERS, NUMERIC, item_kinds, kind_of
 from anybatch._workers.stand_ins import StandIn
 
 _NO_VALUES = np.dtype("float32")  # the dtype of a field that is [] everywhere
@@ -140,9 +141,35 @@ class Reading:
             self.numbers.append((numbers.dtype, numbers))
             return numbers
         types = kernel.types(list(items))
+        if NoneType in types:
+            return self._with_nulls(items)
         if len(types) == 1 and issubclass(types[0], np.generic) and number_kind(items[0].dtype):
             return self._read(np.array(items, items[0].dtype))
-        nest = Nest([self._read(item) for item in items])
+        return self._nest([self._read(item) for item in items])
+
+    def _with_nulls(self, items: Any) -> Any:
+        """Read a list in which `None` stands for a masked number, or for an empty list."""
+        self.masked = True
+        there = [item for item in items if item is not None]
+        if not there:  # it may stand for either
+            nest = self._nest([])
+            nest.shape, nest.ragged = (len(items),), True
+            return nest
+        if not item_kinds(there) <= NUMBERS:
+            nest = self._nest([self._read([] if item is None else item) for item in items])
+            nest.ragged = True
+            return nest
+        numbers = self._sequence(there)
+        if type(numbers) is Nest:  # they are of several types
+            each = iter(numbers)
+            null = np.ma.masked_all((), numbers[0].dtype)
+            return self._nest([null if item is None else next(each) for item in items])
+        array: Any = np.ma.array(np.zeros(len(items), numbers.dtype), mask=True)
+        array[[item is not None for item in items]] = numbers
+        return array
+
+    def _nest(self, items: list[Any]) -> Nest:
+        nest = Nest(items)
         shapes = [tuple(item.shape) for item in nest]
         bounds = tuple(map(max, zip_longest(*shapes, fillvalue=0)))
         if any(len(item.shape) != len(bounds) for item in nest if not _is_empty(item)):
@@ -155,22 +182,24 @@ class Reading:
 
 def read_one_by_one(site: Site, holders: Holders, values: list[Any]) -> Column:
     """Read any values that are numbers, arrays or lists of those, or say what is wrong."""
+    if not values:  # they are the items of empty lists
+        return _no_values(site, holders)
     readings = _readings(site, holders, values)
-    if any(len(reading.source.shape) > 1 for reading in readings.values()):
+    if any(len(reading.source.shape) > 1 for reading in readings):
         # Beside arrays of a higher rank, one of shape (0,) says no more than [] does.
-        readings = {i: Reading([]) if r.source.shape == (0,) else r for i, r in readings.items()}
+        readings = [Reading([]) if one.source.shape == (0,) else one for one in readings]
     axes = as_tuple(free_axes(site.rule) or 0)
-    sources = [reading.source for reading in readings.values()]
+    sources = [reading.source for reading in readings]
     shapes = _shapes(site, holders, sources, axes)
     if type(site.rule) is Concat and shapes[0]:
         _ignore_labels_along(site.rule.axis, len(shapes[0]), readings)
-    _check_labels(site, readings)
-    dtype, dtypes = _dtypes(site, readings)
+    _check_labels(site, holders, readings)
+    dtype, dtypes = _dtypes(site, holders, readings)
     for place, source in enumerate(sources):
         if _is_empty(source) and not source.ragged:
             sources[place] = np.empty(shapes[place], dtype)
     table = np.array(shapes, np.int64).reshape(len(shapes), len(shapes[0]))
-    frameworks = {name: one for r in readings.values() for name, one in r.frameworks.items()}
+    frameworks = {name: one for r in readings for name, one in r.frameworks.items()}
     column = Column(
         site,
         holders,
@@ -182,34 +211,42 @@ def read_one_by_one(site: Site, holders: Holders, values: list[Any]) -> Column:
         largest=tuple(table.max(axis=0).tolist()),
         shapes=table,
         frameworks=tuple(frameworks.values()),
-        labels=frozenset(one for r in readings.values() for one in r.labels) - {BARE},
+        labels=frozenset(one for r in readings for one in r.labels) - {BARE},
         nested=Nest in map(type, sources),
-        sparse=any(reading.sparse for reading in readings.values()),
-        masked=tuple(index for index, reading in readings.items() if reading.masked),
-        resident=any(reading.resident for reading in readings.values()),
+        sparse=any(reading.sparse for reading in readings),
+        masked=any(reading.masked for reading in readings),
+        resident=any(reading.resident for reading in readings),
     )
     return column.with_axes(axes) if column.blank else column
 
 
-def _readings(site: Site, holders: Holders, values: list[Any]) -> dict[int, Reading]:
-    """Return each value's reading by its sample's index."""
+def _no_values(site: Site, holders: Holders) -> Column:
+    shape = () if type(site.rule) is Stack else (0,)
+    shapes = np.empty((0, len(shape)), np.int64)
+    column = Column(site, holders, [], [], _NO_VALUES, (), shape, shape, shapes)
+    return column.with_axes(as_tuple(free_axes(site.rule) or 0)) if shape else column
+
+
+def _readings(site: Site, holders: Holders, values: list[Any]) -> list[Reading]:
     requested = site.rule.dtype
     rounds = requested is not None and number_kind(requested) in ("f", "c")
     sparse = takes_sparse(site)
-    readings, refusals = {}, {}
-    for index, value in zip(holders.indices, values, strict=True):
+    readings, refusals = [], {}
+    for place, value in enumerate(values):
         try:
-            readings[index] = Reading(value, rounds, sparse)
+            readings.append(Reading(value, rounds, sparse))
         except Refusal as refusal:
-            refusals[index] = refusal
+            refusals[place] = refusal
     if refusals:
         # Chosen by class, so that the kind of error is the same in any order.
-        index, first = min(refusals.items(), key=lambda pair: pair[1].kind.__name__)
+        place, first = min(refusals.items(), key=lambda pair: pair[1].kind.__name__)
         fixes = []
-        if not sparse and is_sparse_field(values[holders.indices.index(index)], site.depth):
-            fixes.append(Fix.rule(site.path, site.rule, "write it densely into the batch"))
-        error = errors.unreadable(first.kind, site.path, first.problem, index, fixes)
-        raise error from first.__cause__
+        if not sparse and is_sparse_field(values[place], site.depth):
+            fixes.append(site.fix("write it densely into the batch"))
+        index = holders.indices[place]
+        raise errors.unreadable(
+            first.kind, site.path, first.problem, index, fixes
+        ) from first.__cause__
     return readings
 
 
@@ -223,41 +260,42 @@ def _shapes(site: Site, holders: Holders, sources: list[Any], axes: tuple[int, .
     largest = tuple(map(max, zip(*known, strict=True))) if known else (0,) * rank
     empty_axis = min(axis % rank for axis in axes) if rank else 0
     for place, source in enumerate(sources):
-        if _is_empty(source) and source:  # such as [[], []]
+        if _is_empty(source) and source.shape[0]:  # such as [[], []]
             shapes[place] += largest[len(source.shape) :]
         elif _is_empty(source):
             shapes[place] = (*largest[:empty_axis], 0, *largest[empty_axis + 1 :])
     return shapes
 
 
-def _ignore_labels_along(axis: int, rank: int, readings: dict[int, Reading]) -> None:
-    for reading in readings.values():
+def _ignore_labels_along(axis: int, rank: int, readings: list[Reading]) -> None:
+    for reading in readings:
         reading.labels = {labels.joined_along(axis % rank - rank) for labels in reading.labels}
 
 
-def _check_labels(site: Site, readings: dict[int, Reading]) -> None:
-    if len(set().union(*(reading.labels for reading in readings.values()))) <= 1:
+def _check_labels(site: Site, holders: Holders, readings: list[Reading]) -> None:
+    if len(set().union(*(reading.labels for reading in readings))) <= 1:
         return
     found = [
         (index, labels)
-        for index, reading in readings.items()
+        for index, reading in zip(holders.indices, readings, strict=True)
         for labels in reading.labels
         if labels != BARE or 0 not in reading.source.shape  # what is empty needs no unit
     ]
     check_labels(site.path, found, [keep_fix(site.path)])
 
 
-def _dtypes(site: Site, readings: dict[int, Reading]) -> tuple[DType, tuple[DType, ...]]:
+def _dtypes(
+    site: Site, holders: Holders, readings: list[Reading]
+) -> tuple[DType, tuple[DType, ...]]:
     """Return the join of all the values, and the distinct dtypes of their sources."""
-    typed = tuple({dtype for reading in readings.values() for dtype in reading.dtypes})
-    numbers = [pair for reading in readings.values() for pair in reading.numbers]
+    typed = tuple({dtype for reading in readings for dtype in reading.dtypes})
+    numbers = [pair for reading in readings for pair in reading.numbers]
     if not typed and not numbers:
         shifted = type(site.rule) is Concat and site.rule.shift is not None
         return INT64 if shifted else _NO_VALUES, ()
     dtype = join_with_numbers(typed, numbers)
     if dtype is None:
-        by_sample = {index: reading.dtypes for index, reading in readings.items()}
-        raise errors.no_common_dtype(site.path, by_sample)
+        raise errors.no_common_dtype(site.path, [one.dtypes for one in readings], holders.indices)
     return dtype, tuple({*typed, *(array.dtype for _, array in numbers)})
 
 

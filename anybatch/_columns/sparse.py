@@ -111,13 +111,12 @@ def densified(source: Any) -> Any:
     return source.to_dense() if is_sparse_tensor(source) else source
 
 
-def sparse_rows(column: Any) -> list[Any]:
-    """Split a sparse array along its first axis, which its rows lack even if it is a matrix."""
+def sparse_rows(column: Any) -> Any:
+    """Return a sparse array's rows, to be indexed. They lack its first axis, also in a matrix."""
     if is_sparse_tensor(column):
         return list(column.to_sparse_coo().unbind())
     scipy = sys.modules["scipy.sparse"]
-    rows = scipy.csr_array(column) if column.ndim == 2 else column.tocoo()
-    return [rows[row] for row in range(column.shape[0])]
+    return scipy.csr_array(column) if column.ndim == 2 else column.tocoo()
 
 
 def _leaves(value: Any, depth: int, done: set[int]) -> Iterator[Any]:

@@ -3,63 +3,46 @@
 Throughout, `values` holds one path's values, and `holders` says which samples they come from.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from typing import Any, TypeVar
-
-import numpy as np
 
 from anybatch._columns import errors
 from anybatch._columns.arrange import AddedKey, arranged, arranged_root
-from anybatch._columns.columns import (
+from anybatch._columns.columns import Column, Columns, Holders
+from anybatch._columns.field import read_array, read_field, types_of, without_none
+from anybatch._columns.kinds import kinds_of
+from anybatch._columns.limits import Room
+from anybatch._columns.links import check_patterns_in_records, link_at, require
+from anybatch._columns.parts import Uneven, look_of, take_apart
+from anybatch._columns.records import are_listed, of_empty_lists, prepared
+from anybatch._columns.tree import (
+    ARRAY,
+    OPEN,
+    SKIP,
+    WHOLE,
     Branch,
-    Column,
-    Columns,
+    Find,
     Gapped,
-    Holders,
     Kept,
     Link,
     Made,
     Node,
     Nothing,
+    Program,
+    Shared,
     Slot,
-    values_slot,
 )
-from anybatch._columns.field import bulk_reader, read_dense, read_field, read_lists
-from anybatch._columns.limits import Room
-from anybatch._columns.links import link_at, require
-from anybatch._columns.parts import Uneven, take_apart
-from anybatch._columns.sources import read_one_by_one
-from anybatch._columns.sparse import is_sparse_field, takes_sparse
-from anybatch._columns.tables import Table, rows_of
-from anybatch._columns.whole import closed_class, kept_copies, shared
-from anybatch._frameworks.lookup import owner_of
-from anybatch._kernel import kernel
+from anybatch._columns.whole import closed_class, taken_whole
 from anybatch._options.options import Options
 from anybatch._options.rules import ArrayRule, Concat, Drop, Pad, Same, linked_to
 from anybatch._options.sites import Site
-from anybatch._trees.containers import (
-    DICT,
-    Container,
-    handler_of,
-    is_record,
-)
-from anybatch._trees.kinds import (
-    ABSENT,
-    ARRAY,
-    EMPTY,
-    GAP,
-    KEPT,
-    LIST,
-    MAPPING,
-    NONE,
-    NUMERIC,
-    RECORD,
-    TUPLE,
-    kind_of,
-    kind_of_sequence,
-    sole_kind,
-)
-from anybatch._trees.paths import MAX_DEPTH, OverLimit, TooDeep
+from anybatch._storage.arrow import read_arrow_scalar
+from anybatch._storage.lists import Lists, innermost
+from anybatch._storage.store import Fields, Store
+from anybatch._trees import kinds as kind
+from anybatch._trees.containers import Container, handler_of, is_record
+from anybatch._trees.kinds import ABSENT, EMPTY, GAP, KEPT, NONE, is_arrow_scalar, sole_kind
+from anybatch._trees.paths import MAX_DEPTH, TooDeep
 from anybatch._trees.pytrees import static_fields
 
 R = TypeVar("R", bound="Reader")
@@ -81,7 +64,14 @@ def read_freely(
 
 
 class Reader:
-    """Reads the samples of one call. With `for_jax`, static fields count as `Same`."""
+    """Reads the samples of one call, and notes its steps for the next.
+
+    Attributes:
+        for_jax: Whether static fields count as `Same`.
+        finds: The steps so far.
+        repeatable: Whether those are all that it has done, so that they may be taken again.
+        open_paths: Those that have no value in this batch, so that their type is unknown.
+    """
 
     def __init__(
         self, options: Options, indices: Sequence[int], row_count: int, for_jax: bool
@@ -91,77 +81,60 @@ class Reader:
         self.for_jax, self.met_static = for_jax, False
         self.room = Room(options.max_bytes)
         self.fields: list[Column] = []
+        self.found: list[tuple[Holders, Any]] = []
+        self.finds: list[Find] = []
+        self.repeatable = True
         self.nodes: dict[str, Node] = {}  # by path
-        self.open_paths: list[str] = []  # without a value to show what another batch has there
+        self.open_paths: list[str] = []
         self.added: dict[tuple[str, ...], list[AddedKey]] = {}  # by their owner's trail
 
     def read(self, samples: Any) -> Columns:
         root, holders = self.sites.root, Holders(self.indices)
         tree = self.nodes[""] = self._visit(root, samples, holders)
         if self.added or self.options.row_mask:
-            tree = arranged_root(tree, root, holders, self.added, self.options.row_mask)
+            if type(tree) is not Branch:
+                self._note(holders, [None] * len(self.indices))  # for a tuple around the sample
+            tree = arranged_root(tree, root, len(self.found) - 1, self.added, self.options.row_mask)
         for path in self.sites.named:
-            require(path, self.nodes, self.open_paths, self.options)
+            self._require(path)
         links = self._links() if self.options.linked_paths else ()
-        return Columns(tree, self.fields, self.indices, self.row_count, links)
+        finds = self.finds if self.repeatable and not self.met_static else None
+        program = Program.of(finds, tree, links)
+        return Columns(program, self.fields, self.found, self.indices, self.row_count)
 
     def _visit(self, site: Site, values: Any, holders: Holders) -> Node:
         """Read one path. Mostly the values' types alone say what it is."""
-        if type(values) is not list:
-            return self._visit_table(site, values, holders)
-        types = kernel.types(values)
-        read_in_bulk = None if site.whole else bulk_reader(types)
-        if read_in_bulk and (column := read_in_bulk(site, holders, values)):
-            return self._array(column)
-        kind = sole_kind(types)
-        if not site.whole:
-            if kind in NUMERIC:
-                return self._array(read_one_by_one(site, holders, values))
-            if kind is MAPPING or (kind is RECORD and len(types) == 1):
-                return self._branch(site, values, holders, types)
-            # A rule that matches a tuple may make one array of it.
-            if kind is TUPLE and not (site.matched and site.depth):
-                return self._branch(site, values, holders, types)
-            if kind is LIST and self.room.take_plain_lists(values):
-                column = read_lists(site, holders, values)
-                if column:
-                    return self._array(column)
         if type(site.rule) is Drop:
+            self.finds.append(Find(SKIP, site))
             return Nothing(dropped=True)
-        kinds = [KEPT] * len(values) if kind is KEPT else self._kinds(site, values, holders)
+        values = prepared(site, holders, values, self.room)
+        if not site.whole:
+            if column := read_array(site, holders, values, self.room):
+                self.finds.append(Find(ARRAY, site, column.rule, self._expected(site)))
+                return self._array(column)
+            types = types_of(values)
+            if types and _are_containers(site, types):
+                return self._branch(site, values, holders, types)
+            if type(values) is not list:
+                return self._visit_selection(site, values, holders)
+            if any(map(is_arrow_scalar, types)):
+                self.repeatable = False
+                plain = [read_arrow_scalar(v) if is_arrow_scalar(type(v)) else v for v in values]
+                return self._visit(site, plain, holders)
+        kinds = kinds_of(site, holders, values)
         if GAP in kinds or NONE in kinds:
             return self._visit_with_gaps(site, values, holders, kinds)
         return self._visit_by_kind(site, values, holders, kinds)
 
-    def _visit_table(self, site: Site, column: Any, holders: Holders) -> Node:
-        """Read a table or a dense column, row by row only where that is needed."""
-        if type(site.rule) is Drop:
-            return Nothing(dropped=True)
-        if not site.whole:
-            if type(column) is Table:
-                parts = list(column.values())
-                return self._children(site, None, holders, DICT, tuple(column), parts)
-            if isinstance(column, np.ndarray):
-                return self._array(read_dense(site, holders, column, column))
-            owner = owner_of(column)
-            if owner and owner.on_host(column):
-                dense = read_dense(site, holders, column, owner.to_host(column))
-                return self._array(dense._replace(frameworks=(owner,)))
-        return self._visit(site, rows_of(column, len(holders.indices)), holders)
-
-    def _kinds(self, site: Site, values: list[Any], holders: Holders) -> list[str]:
-        """Return the kind of each value, looking into lists and tuples."""
-        kinds = list(map(kind_of, values))
-        for place, kind in enumerate(kinds):
-            if kind in (LIST, TUPLE) and not site.whole:
-                try:
-                    kinds[place] = kind_of_sequence(values[place], site.depth, site.matched)
-                except OverLimit as limit:
-                    raise limit.error(site.path, [holders.indices[place]]) from None
-            may_be_sparse = kinds[place] in (KEPT, LIST) and takes_sparse(site)
-            if may_be_sparse and is_sparse_field(values[place], site.depth):
-                kinds[place] = ARRAY
-        return kinds
+    def _visit_selection(self, site: Site, values: Any, holders: Holders) -> Node:
+        """Read a table's column that is no array: by row, unless it is containers with nulls."""
+        if values.present is None or site.missing != "fill" or not site.depth:
+            return self._visit(site, list(values), holders)
+        nulls = holders.only((~values.present).nonzero()[0])
+        having, present = without_none(holders, values)
+        if not _is_a_container(site, values.store):
+            return self._visit(site, list(values), holders)
+        return self._gapped(self._visit(site, present, having), nulls, [True] * len(nulls.indices))
 
     def _visit_with_gaps(
         self, site: Site, values: list[Any], holders: Holders, kinds: list[str]
@@ -185,11 +158,11 @@ class Reader:
         elif none_is_value or site.missing == "keep":
             node = self._whole(site, values, holders)
             if not none_is_value:
-                self._leave_open(site, site.named or site.whole or present <= {ARRAY, EMPTY})
+                self._leave_open(site, site.named or site.whole or present <= {kind.ARRAY, EMPTY})
         else:
-            places = [place for place, kind in enumerate(kinds) if kind in present]
+            places = [place for place, own in enumerate(kinds) if own in present]
             node = self._visit(site, [values[place] for place in places], holders.only(places))
-        return Gapped.of(node, holders, kinds)
+        return self._with_gaps(node, holders, kinds)
 
     def _visit_by_kind(
         self, site: Site, values: list[Any], holders: Holders, kinds: list[str]
@@ -199,61 +172,91 @@ class Reader:
             if site.missing == "keep":
                 self._leave_open(site)
             return self._whole(site, values, holders)
-        found, types = set(kinds) - {EMPTY}, kernel.types(values)
-        if found <= NUMERIC and (found or site.explicit):
-            if not found:
-                self.open_paths.append(site.path)
-            self.room.take_lists(site, values, holders)
-            return self._array(read_field(site, holders, values, types))
-        if found <= {KEPT}:
+        found, types = set(kinds) - {EMPTY}, types_of(values)
+        if not values:  # a table's column of objects, inside containers that are all null
+            return self._whole(site, values, holders)
+        if found == {KEPT}:
             if site.named and type(site.rule) in (Pad, Concat) and not closed_class(values):
                 raise errors.not_arrays(site, values, holders.indices)
-            if not found:
-                self.open_paths.append(site.path)
             return self._whole(site, values, holders)
-        one_class = len(types) == 1 or RECORD not in found
-        if len(found) == 1 and one_class and (LIST in found or EMPTY not in kinds):
+
+        self.repeatable = False  # the rest was decided by what is in the lists
+        if not found:
+            self.open_paths.append(site.path)
+            if keys := self._keys_of_records(site):
+                return self._branch(site, of_empty_lists(keys, values), holders, (Fields,))
+            if not site.explicit:
+                return self._whole(site, values, holders)
+        if found <= kind.NUMERIC:
+            self.room.take_lists(site, values, holders)
+            return self._array(read_field(site, holders, values, self.room))
+        are_records = found == {kind.MAPPING} and list in types  # but not all in one way
+        one_class = len(types) == 1 or kind.RECORD not in found
+        may_be_empty = kind.LIST in found or EMPTY not in kinds
+        if len(found) == 1 and one_class and may_be_empty and not are_records:
             return self._branch(site, values, holders, types)
         raise errors.mixed(site.path, values, holders.indices, kinds)
 
+    def _keys_of_records(self, site: Site) -> Sequence[Hashable]:
+        """Return the keys that lists of mappings have here, if all are empty."""
+        return self.sites.named_keys(site) if site.takes_records else ()
+
+    def _expected(self, site: Site) -> Any:
+        """Return what the example has at a site."""
+        return None
+
+    def _note(self, holders: Holders, values: Any) -> int:
+        """Note what the samples have at a node, and return its place."""
+        self.found.append((holders, values))
+        return len(self.found) - 1
+
+    def _with_gaps(self, node: Node, holders: Holders, kinds: list[str]) -> Gapped:
+        """Return a node with the gaps that the kinds of its samples' values show."""
+        places = [place for place, own in enumerate(kinds) if own in (GAP, NONE)]
+        return self._gapped(node, holders.only(places), [kinds[p] is NONE for p in places])
+
+    def _gapped(self, node: Node, lacking: Holders, were_none: list[bool]) -> Gapped:
+        self.repeatable = False
+        return Gapped(node, self._note(lacking, were_none))
+
     def _array(self, column: Column) -> Slot:
         """Take in a column, and return the slot of its array."""
-        slot, site = values_slot(len(self.fields)), column.site
+        field, site = len(self.fields), column.site
         self.fields.append(column)
-        if site.added and column.rule is site.rule:  # a scalar that only inherits a rule adds none
-            self._add_keys(site, slot.field)
-        return slot
+        sites = [level.site for level in column.outer]
+        if column.rule is site.rule:  # a scalar that only inherits a rule adds no keys
+            sites.append(site)
+        self._add_keys(sites, field)
+        return Slot(field)
 
-    def _add_keys(self, site: Site, field: int | None) -> None:
-        self.added[site.trail] = [
-            AddedKey(site, name, Slot(field, what)) for what, name in site.added
+    def _add_keys(self, sites: Sequence[Site], field: int | None) -> None:
+        keys = [
+            AddedKey(site, name, Slot(field, what, site.level))
+            for site in sites
+            for what, name in site.added
         ]
+        if keys:
+            self.added[sites[0].trail] = keys
 
     def _leave_open(self, site: Site, adds_keys: bool = True) -> None:
         """Note a field that has no array here, but may have one or more in another batch."""
         self.open_paths.append(site.path)
-        if site.added and adds_keys:
-            self._add_keys(site, None)
+        if adds_keys:
+            self._add_keys(site.levels, None)
 
     def _whole(self, site: Site, values: list[Any], holders: Holders) -> Node:
         """Take the values as they are: for a per-sample list, for `Same` or for a function."""
+        taken, columns = taken_whole(site, holders, values, self.room)
+        self.finds.append(Find(WHOLE, site, types_of(values)))
+        self.repeatable &= not getattr(site.rule, "convert", False)
+        place = self._note(holders, taken)
         if type(site.rule) is Same:
-            return shared(site, values, holders)
-        types = kernel.types(values)
-        if type(ABSENT) in types:
-            values = [None if value is ABSENT else value for value in values]
+            return Shared(site, place)
         if callable(site.rule):
-            return Made(site, holders.spread(values, len(self.indices)))
-        if site.named and not site.whole and (cls := closed_class(values)):
-            raise errors.closed_class(
-                site.path, cls, f"{site.rule!r} can't batch it", holders.indices
-            )
-        copies, columns = kept_copies(site, values, holders)
-        return Kept(site, holders.spread(copies, self.row_count), list(map(self._array, columns)))
+            return Made(site, place)
+        return Kept(site, place, list(map(self._array, columns)))
 
-    def _branch(
-        self, site: Site, values: list[Any], holders: Holders, types: tuple[type, ...]
-    ) -> Branch:
+    def _branch(self, site: Site, values: Any, holders: Holders, types: tuple[type, ...]) -> Branch:
         """Read values that are containers."""
         if site.depth >= MAX_DEPTH:
             raise TooDeep().error(site.path, holders.indices)
@@ -261,12 +264,27 @@ class Reader:
         # Unless keys may be missing, the first that is ends the call.
         if type(parts) is Uneven and self.options.missing != "error":
             self.room.take_gaps(site, parts.count_gaps())
-        return self._children(site, values, holders, container, keys, parts)
+        step = len(self.finds)
+        self.finds.append(Find(OPEN, site))
+        branch = self._children(site, values, holders, container, keys, parts)
+
+        look = look_of(types, container, keys)
+        order = [place for place, child in reversed(site.children(keys))]
+        visited = self._visited_keys(site, keys)
+        self.finds[step] = Find(OPEN, site, look, [p for p in order if keys[p] in visited])
+        self.repeatable &= look is not None and type(parts) is not Uneven
+        if are_listed(values):
+            check_patterns_in_records(site, self.nodes, self.options)
+        return branch
+
+    def _visited_keys(self, site: Site, keys: tuple[Hashable, ...]) -> Collection[Hashable]:
+        """Return those of a container's keys that have steps of their own."""
+        return set(keys)
 
     def _children(
         self,
         site: Site,
-        values: list[Any] | None,
+        values: Any,
         holders: Holders,
         container: Container,
         keys: tuple[Hashable, ...],
@@ -280,16 +298,19 @@ class Reader:
             parts = [*parts, *[[ABSENT] * len(holders.indices)] * len(absent)]
         self.room.take_fields(site, len(keys))
         children: dict[Any, Any] = dict.fromkeys(keys)
+        place = self._note(holders, values)
         static = () if cls is dict or cls is tuple else self._static_keys(site, values)
-        for place, child in site.children(keys):
-            if static and keys[place] in static:
+        for number, child in site.children(keys):
+            if static and keys[number] in static:
                 child = child.static
-            node = self._visit(child, parts[place], holders)
-            children[keys[place]] = self.nodes[child.path] = node
-        branch = Branch(site, holders, values, container, children)
+            elif are_listed(values):
+                child = child.in_records
+            node = self._visit(child, parts[number], holders)
+            children[keys[number]] = self.nodes[child.path] = node
+        branch = Branch(site, place, container, children)
         return arranged(branch, self.added) if self.sites.rearrange else branch
 
-    def _static_keys(self, site: Site, values: list[Any] | None) -> frozenset[str]:
+    def _static_keys(self, site: Site, values: Any) -> frozenset[str]:
         """Return the keys of a container that count as `Same`."""
         cls: type = type(values[0]) if values else dict
         static = static_fields(values[0]) if values and not handler_of(cls) else frozenset()
@@ -300,6 +321,26 @@ class Reader:
         """Say what the batch has at each path that other fields depend on."""
         for column in self.fields:
             for path in linked_to(column.rule):
-                require(path, self.nodes, self.open_paths, self.options)
+                self._require(path)
         paths = self.options.linked_paths
         return tuple([link_at(path, self.nodes, self.open_paths) for path in paths])
+
+    def _require(self, path: str) -> None:
+        require(path, self.nodes, self.found, self.open_paths, self.options)
+
+
+def _are_containers(site: Site, types: tuple[type, ...]) -> bool:
+    """Tell whether values of these types are containers, whatever they hold."""
+    if issubclass(types[0], Store):
+        return types == (Fields,)
+    own = sole_kind(types)
+    if own is kind.TUPLE:
+        return not (site.matched and site.depth)  # a rule that matches it may make it one array
+    return own is kind.MAPPING or (own is kind.RECORD and len(types) == 1)
+
+
+def _is_a_container(site: Site, store: Store) -> bool:
+    """Tell whether the rows of a table's column are read as containers."""
+    if type(store) is Lists and site.takes_records:
+        store = innermost(store)
+    return type(store) is Fields

@@ -7,32 +7,63 @@ from typing import Any
 from uuid import UUID
 
 from anybatch._columns import errors
-from anybatch._columns.columns import Column, Holders, Shared
+from anybatch._columns.columns import Column, Holders
 from anybatch._columns.equality import same
-from anybatch._columns.field import read_field
+from anybatch._columns.field import read_array, read_field
+from anybatch._columns.kinds import kinds_of
 from anybatch._columns.labels import BARE, Labels, check_labels
+from anybatch._columns.limits import Room
 from anybatch._dtypes.join import join
 from anybatch._kernel import kernel
 from anybatch._options.fixes import keep_fix
-from anybatch._options.rules import Keep
+from anybatch._options.rules import Keep, Same
 from anybatch._options.sites import Site
 from anybatch._trees.kept import all_immutable, copied
-from anybatch._trees.kinds import ABSENT, KEPT, kind_of
+from anybatch._trees.kinds import ABSENT, EMPTY, KEPT, kind_of, sole_kind
 from anybatch._trees.paths import OverLimit, child_path
 
 _NOTHING_INSIDE = (str, bytes, PurePath, Enum, type, UUID)
 
 
-def kept_copies(site: Site, values: list[Any], holders: Holders) -> tuple[list[Any], list[Column]]:
+def are_kept(site: Site, holders: Holders, values: list[Any]) -> bool:
+    """Tell whether values are objects that no rule for arrays applies to."""
+    if sole_kind(kernel.types(values)) is KEPT:
+        return True
+    return set(kinds_of(site, holders, values)) - {EMPTY} == {KEPT}
+
+
+def taken_whole(
+    site: Site, holders: Holders, values: list[Any], room: Room
+) -> tuple[list[Any], list[Column]]:
+    """Return what the batch needs of values that are kept, shared or given to a function.
+
+    With it come the columns of the arrays in them that are to be converted.
+    """
+    if type(site.rule) is Same:
+        return [_shared(site, values, holders)], []
+    if type(ABSENT) in kernel.types(values):
+        values = [None if value is ABSENT else value for value in values]
+    if callable(site.rule):
+        return values, []
+    if site.named and not site.whole and (cls := closed_class(values)):
+        raise errors.closed_class(site.path, cls, f"{site.rule!r} can't batch it", holders.indices)
+    return _kept_copies(site, values, holders, room)
+
+
+def _kept_copies(
+    site: Site, values: list[Any], holders: Holders, room: Room
+) -> tuple[list[Any], list[Column]]:
     """Return a copy of each value, and a column for each array in them that is to be converted."""
     if all_immutable(values):
         return values, []
     convert = type(site.rule) is Keep and site.rule.convert
-    copies, columns, paths = [], [], []
+    copies, paths = [], []
+    columns: list[Column] = []
 
     def take_in(path: str, array: Any) -> Any:
         paths.append(path)
-        columns.append(read_field(site.inside_kept, Holders([index]), [array], (type(array),)))
+        alone = site.inside_kept, Holders([index]), [array], room
+        columns.append(read_array(*alone) or read_field(*alone))
         return array
 
     for index, value in zip(holders.indices, values, strict=True):
@@ -79,7 +110,7 @@ def _with_empty_lists_like_the_rest(columns: list[Column], paths: list[str]) -> 
     return list(map(like_the_rest, paths, columns))
 
 
-def shared(site: Site, values: list[Any], holders: Holders) -> Shared:
+def _shared(site: Site, values: list[Any], holders: Holders) -> Any:
     """Return the one value that all the samples with this field have, or fail."""
     sorts: list[tuple[Any, list[int]]] = []  # each distinct value, with its samples
     for index, value in zip(holders.indices, values, strict=True):
@@ -98,7 +129,7 @@ def shared(site: Site, values: list[Any], holders: Holders) -> Shared:
             break
     if len(sorts) > 1:
         raise errors.not_the_same(site, sorts)
-    return Shared(site, [sorts[0][0] if sorts else None])
+    return sorts[0][0] if sorts else None
 
 
 def closed_class(values: list[Any]) -> type | None:

@@ -63,7 +63,8 @@ def as_filler(value: Any, dtype: DType) -> NDArray[Any] | None:
         filler[()] = value
         return filler
     if type(value) is int and value == 0 and not number_kind(dtype):
-        return filler  # the default also serves strings and dates
+        # The default also serves strings and dates. As a date, 0 would look like data.
+        return np.array("NaT", dtype) if dtype.kind == "M" else filler
     array = np.asarray(value, dtype if dtype.kind == "T" and isinstance(value, str) else None)
     if array.dtype.kind == "O" and number_kind(dtype) in ("f", "c") and abs(value) < 1e308:
         array = np.asarray(float(value))  # an int beyond 64 bits

@@ -5,21 +5,23 @@ from typing import Any
 
 import numpy as np
 
-from anybatch._columns.columns import Kept, Slot
+from anybatch._columns.tree import Kept, Slot
 from anybatch._frameworks.adapter import Adapter
 from anybatch._frameworks.lookup import owner_of
 from anybatch._trees.kept import copied
 
 
-def with_converted_arrays(kept: Kept, arrays: Mapping[Slot, Any], target: Adapter) -> list[Any]:
-    """Return a per-sample list in which each array is the target's copy of it."""
+def with_converted_arrays(
+    kept: Kept, values: list[Any], arrays: Mapping[Slot, Any], target: Adapter
+) -> list[Any]:
+    """Return kept values in which each array is the target's copy of it."""
     slots, everything = iter(kept.converted), kept.site.rule.convert == "all"
 
     def convert(path: str, original: Any) -> Any:
         made = arrays[next(slots)]
         return _in_the_class_of(original, made, target) if everything else made
 
-    return [copied(value, kept.site.depth, convert, everything) for value in kept.values]
+    return [copied(value, kept.site.depth, convert, everything) for value in values]
 
 
 def _in_the_class_of(original: Any, made: Any, target: Adapter) -> Any:

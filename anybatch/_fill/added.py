@@ -8,22 +8,24 @@ from numpy.typing import NDArray
 from anybatch._columns.columns import Column
 from anybatch._dtypes.casts import first_changed
 from anybatch._fill import errors
+from anybatch._fill.host import holes_in
 from anybatch._fill.pieces import pieces
 from anybatch._frameworks.adapter import Adapter
 from anybatch._kernel.python import Later
+from anybatch._kernel.sources import Ragged
 from anybatch._plan.placement import Placement
 from anybatch._plan.plan import Cast
 from anybatch._workers.allocator import Allocator
 
 
-def added_array(
-    what: str, column: Column, placement: Placement, memory: Allocator, later: Later | None
+def mask_of(
+    column: Column, placement: Placement, memory: Allocator, later: Later | None
 ) -> NDArray[Any]:
-    """Return one added key of a field, as bool or int64. Marking a mask may be put off."""
-    if what != "mask":
-        return getattr(placement, what)()
+    """Return a field's mask, which is false on masked cells too. Marking it may be put off."""
     mask = placement.mask(memory.allocate, later)
-    if column.masked:
+    if column.masked and type(column.sources) is Ragged:
+        mask &= ~holes_in(column.sources, placement)
+    elif column.masked:
         homes = placement.homes()
         for region, piece in pieces(column, placement):
             if isinstance(piece, np.ma.MaskedArray):

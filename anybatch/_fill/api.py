@@ -25,7 +25,10 @@ class ApiFill:
 
     def __init__(self, column: Column, field: FieldPlan, target: Adapter) -> None:
         self.column, self.field, self.target = column, field, target
-        resident = next(residents_of(column.sources, target), None)
+        self.gathered = type(column.sources) is not list  # from a table, into one array
+        resident = (
+            column.sources if self.gathered else next(residents_of(column.sources, target), None)
+        )
         self.fetched = resident is None  # the library asked for its values to be batched here
         if self.fetched:
             resident = next(residents_of(column.values, target))
@@ -47,6 +50,11 @@ class ApiFill:
 
     def _values(self) -> Any:
         """Return the padded field, or under `Concat` just the samples' own elements."""
+        if self.gathered:
+            rows, (count, *room) = self.shop.cast(self.column.sources), self.field.placement.shape
+            if count == rows.shape[0]:
+                return rows
+            return self.shop.xp.concat([rows, self.shop.blank((count - rows.shape[0], *room))])
         if can_join(self.shop, self.column, self.field):
             return joined(self.shop, self.column, self.field.placement)
         if can_gather(self.column, self.field):

@@ -68,7 +68,7 @@ def _index(
 ) -> NDArray[Any]:
     """Batch the elements' numbers just as their values are to be batched."""
     column = column._replace(
-        sources=with_arrays(column.sources, numbers), dtype=_INDEX, dtypes=(_INDEX,), masked=()
+        sources=with_arrays(column.sources, numbers), dtype=_INDEX, dtypes=(_INDEX,), masked=False
     )
     schema = field.schema._replace(cast=field.schema.cast._replace(dtype=_INDEX), filler=None)
     field = field._replace(schema=schema, placement=_of_the_values(field.placement))

@@ -6,10 +6,17 @@ from typing import Any
 
 import array_api_compat
 import numpy as np
+from numpy.typing import NDArray
 
 from anybatch._columns.columns import Column, arrays_in
 from anybatch._columns.sparse import Sparse
-from anybatch._dtypes.casts import NO_VALUES_YET, first_changed_anywhere, may_change, safe_range
+from anybatch._dtypes.casts import (
+    NO_VALUES_YET,
+    first_changed,
+    first_changed_anywhere,
+    may_change,
+    safe_range,
+)
 from anybatch._dtypes.join import WIDER, as_filler
 from anybatch._dtypes.names import FLOAT64, DType, dtype_name, dtype_of, family
 from anybatch._errors import Fix
@@ -18,8 +25,9 @@ from anybatch._fill.pieces import pieces
 from anybatch._frameworks.adapter import Adapter
 from anybatch._frameworks.devices import device_of
 from anybatch._kernel import kernel
-from anybatch._options.rules import changed
+from anybatch._kernel.sources import Dense, Ragged
 from anybatch._plan.plan import Cast, FieldPlan
+from anybatch._storage.arrays import Arrays
 
 _RUN = 1 << 23  # elements checked on a device at a time, which bounds the temporaries there
 
@@ -36,22 +44,43 @@ def check_values(column: Column, field: FieldPlan, target: Adapter) -> None:
 
 
 def _all_in_safe_range(column: Column, cast: Cast) -> bool:
-    """Tell by one quick pass that no value changes. If that can't tell, the result is false."""
-    if column.nested or column.sparse or column.masked:
-        return False
-    sources = [column.sources] if isinstance(column.sources, np.ndarray) else column.sources
-    if len(cast.risky) < len(column.dtypes) and not column.frameworks:
-        sources = [source for source in sources if source.dtype in cast.risky]
+    """Tell by passes over all values that none changes. If they can't tell, return false."""
+    sources = column.sources
+    if type(sources) is list:
+        if column.nested or column.sparse or column.masked:
+            return False
+        if len(cast.risky) < len(column.dtypes) and not column.frameworks:
+            sources = [source for source in sources if source.dtype in cast.risky]
+    elif isinstance(sources, np.ndarray):
+        sources = [sources]
     low, high = kernel.value_range(sources)
     ranges = [safe_range(source, cast.dtype, cast.rounds) for source in cast.risky]
-    return all(least < low and high < most for least, most in ranges)
+    if all(least < low and high < most for least, most in ranges):
+        return True
+    together = _together(column)
+    return together is not None and not first_changed(together, cast.dtype, cast.rounds)
+
+
+def _together(column: Column) -> NDArray[Any] | None:
+    """Return the elements of a dense or ragged source in one array, to spare a look at each row."""
+    sources = column.sources
+    if type(sources) is Dense:
+        return Arrays(sources.chunks).taken(sources.starts)
+    if type(sources) is not Ragged or len(column.dtypes) > 1:
+        return sources if isinstance(sources, np.ndarray) else None
+    sizes = sources.shapes.prod(axis=1, keepdims=True)
+    together = np.empty(sizes.sum(), column.dtypes[0])
+    if len(together):
+        kernel.concatenate(together, Ragged(sources.chunks, sources.starts, sizes), 0)
+    return together
 
 
 def _none_changes_in_bulk(column: Column, cast: Cast) -> bool:
     """As `_all_in_safe_range`, for residents. It asks seldom, as each answer is a wait."""
     if column.sparse:
         return False
-    arrays = [array for source in column.sources for array in arrays_in(source)]
+    sources = column.sources if type(column.sources) is list else [column.sources]
+    arrays = [array for source in sources for array in arrays_in(source)]
     risky = [array for array in arrays if may_change(dtype_of(array), cast.dtype, cast.rounds)]
     try:
         return not any(first_changed_anywhere(run, cast.dtype, cast.rounds) for run in _runs(risky))
@@ -96,18 +125,18 @@ def _changed_values(column: Column, field: FieldPlan, dtype: DType, rounds: bool
 
 def _wider_dtype_fix(column: Column, field: FieldPlan, target: Adapter) -> list[Fix]:
     """Return the fix that asks for the smallest dtype that takes these values, if any does."""
-    path, rule = column.site.path, field.schema.rule
+    site, rule = column.site, field.schema.rule
     if family(field.schema.cast.dtype) != "number":
         return []
     own = field.schema.cast.dtype
     if column.expected and not _changed_values(column, field, own, rounds=True):
-        return [Fix.rule(path, changed(rule, dtype=own), f"accept rounding to {own}")]
+        return [site.fix(f"accept rounding to {own}", rule, dtype=own)]
     for wider in WIDER:
         held = target.dtype_for(wider)
         if held is None or as_filler(getattr(rule, "value", None) or 0, held) is None:
             continue
         if not _changed_values(column, field, held, rounds=False):
-            return [Fix.rule(path, changed(rule, dtype=wider), "use a dtype that holds them")]
+            return [site.fix("use a dtype that holds them", rule, dtype=wider)]
         if wider == FLOAT64 and not _changed_values(column, field, held, rounds=True):
-            return [Fix.rule(path, changed(rule, dtype=wider), f"accept rounding to {held}")]
+            return [site.fix(f"accept rounding to {held}", rule, dtype=wider)]
     return []

@@ -5,10 +5,9 @@ from typing import Any
 
 from anybatch._columns.columns import Column
 from anybatch._dtypes.names import INT64, dtype_name, limits
-from anybatch._errors import BatchError, DTypeError, Fix, fault, field_name, grouped, shorten, spans
+from anybatch._errors import BatchError, DTypeError, Fix, fault, grouped, shorten
 from anybatch._frameworks.adapter import Adapter
 from anybatch._options.fixes import keep_fix
-from anybatch._options.rules import changed
 from anybatch._plan.plan import Cast, FieldSchema
 
 
@@ -37,7 +36,7 @@ def shift_overflows(field: FieldSchema, wrong: Mapping[int, int], target: Adapte
     """`wrong` has the highest shifted value of each sample at fault."""
     path, widest, fixes = field.site.path, target.dtype_for(INT64), []
     if widest is not None and max(wrong.values()) <= limits(widest).max:
-        fixes.append(Fix.rule(path, changed(field.rule, dtype="int64"), "use a wider dtype"))
+        fixes.append(field.site.fix("use a wider dtype", field.rule, dtype="int64"))
     return fault(
         DTypeError,
         path,
@@ -54,7 +53,7 @@ def negative_indices(field: FieldSchema, wrong: Mapping[int, int]) -> BatchError
     path, rule, distinct = field.site.path, field.rule, set(wrong.values())
     fixes = []
     if len(distinct) == 1 and rule.value is None:
-        fixes.append(Fix.rule(path, changed(rule, value=distinct.pop()), "leave it unshifted"))
+        fixes.append(field.site.fix("leave it unshifted", rule, value=distinct.pop()))
     return fault(
         BatchError,
         path,
@@ -66,11 +65,16 @@ def negative_indices(field: FieldSchema, wrong: Mapping[int, int]) -> BatchError
     )
 
 
-def indices_beyond(field: FieldSchema, wrong: Mapping[int, int]) -> str:
-    """Return the warning about indices past the end of their own samples."""
-    return (
-        f"{field_name(field.site.path)} has an index past the end of its own "
-        f"{field.rule.shift!r}, which points into another sample once shifted: {spans(wrong)}"
+def indices_beyond(field: FieldSchema, wrong: Mapping[int, int]) -> BatchError:
+    """`wrong` has such an index of each sample at fault."""
+    return fault(
+        BatchError,
+        field.site.path,
+        f"has an index past the end of its own {field.rule.shift!r}",
+        groups=grouped(wrong.values(), wrong),
+        samples=wrong,
+        advice="Once shifted, it would point into another sample. If these are the ends of ranges, "
+        "store each range's last index, or its length.",
     )
 
 

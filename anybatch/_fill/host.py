@@ -14,6 +14,7 @@ from anybatch._fill.threads import Copies
 from anybatch._frameworks.adapter import Adapter
 from anybatch._kernel import kernel
 from anybatch._kernel.python import Later
+from anybatch._kernel.sources import Dense, Ragged
 from anybatch._plan.placement import Placement
 from anybatch._plan.plan import FieldPlan
 
@@ -26,18 +27,32 @@ def fill_host(
     It is complete once the copies are finished.
     """
     placement, filler, later = field.placement, field.schema.filler, copies.later
+    sources = column.sources
     if placement.concat is not None:
         _concatenate(out, column, field, target, copies)
-    elif column.nested or column.sparse or column.masked or not column.dtypes:
+    elif not column.dtypes or (type(sources) is list and _needs_pieces(column)):
         out[...] = _or_zero(filler, out)
         _copy_pieces(out, column, placement, filler, later)
-    elif placement.rows is None:
-        kernel.stack(out, column.sources, placement.shapes, placement.corners(), filler, later)
     else:
-        _stack_with_gaps(out, column, placement, filler, later)
+        corners = placement.corners()
+        kernel.stack(out, sources, placement.shapes, corners, filler, later, placement.rows)
+        if column.masked:
+            copies.finish()
+            np.copyto(out, _or_zero(filler, out), where=holes_in(sources, placement))
     if placement.axes and placement.mode != "constant" and out.size:
         copies.finish()
         _extend(out, placement)
+
+
+def holes_in(source: Ragged, placement: Placement) -> NDArray[np.bool_]:
+    """Return where in a padded array the null cells of a ragged source lie."""
+    holes, corners = np.empty(placement.shape, bool), placement.corners()
+    kernel.stack(holes, source.holes, placement.shapes, corners, None, None, placement.rows)
+    return holes
+
+
+def _needs_pieces(column: Column) -> bool:
+    return column.nested or column.sparse or column.masked
 
 
 def _or_zero(filler: NDArray[Any] | None, out: NDArray[Any]) -> NDArray[Any]:
@@ -63,34 +78,17 @@ def _concatenate(
         assign(real.reshape(rows.shape), rows)  # splitting an axis never copies
     elif real.flags.c_contiguous:
         kernel.concatenate(real, sources, axis, copies.later)
-    else:  # the kernel writes whole arrays only, so the filler goes through it too
+    elif isinstance(sources, Dense | Ragged):  # the kernel writes whole arrays only
+        joined = np.empty(real.shape, real.dtype)
+        kernel.concatenate(joined, sources, axis)
+        real[...] = joined
+    else:  # so here the filler goes through it too
         kernel.concatenate(out, [*sources, out[filler_part].copy()], axis, copies.later)
     if shift:
         copies.finish()
         assert shift.counts is not None  # only a stored layout lacks them
         if not kernel.shift(real, axis, placement.shapes, shift.offsets, shift.counts):
             real += checked_offsets(real, shift, column, field, target)  # sentinels, or an error
-
-
-def _stack_with_gaps(
-    out: NDArray[Any],
-    column: Column,
-    placement: Placement,
-    filler: NDArray[Any] | None,
-    later: Later,
-) -> None:
-    """Stack a field that some samples lack. The kernel fills the row of a source that is `None`."""
-    holders = column.holders
-    sources = [column.source(place) for place in range(len(holders.indices))]
-    corners = placement.corners()
-    kernel.stack(
-        out,
-        holders.spread(sources, placement.row_count),
-        placement.by_row(placement.shapes),
-        None if corners is None else placement.by_row(corners),
-        filler,
-        later,
-    )
 
 
 def _copy_pieces(

@@ -12,17 +12,27 @@ from anybatch._frameworks.adapter import Adapter
 from anybatch._frameworks.devices import device_of
 from anybatch._frameworks.lookup import owner_of, to_host
 from anybatch._options.rules import Concat, Stack, size_options
-from anybatch._plan.plan import FieldSchema
+from anybatch._plan.plan import FieldPlan, FieldSchema
 
 
-def settled(column: Column, schema: FieldSchema, target: Adapter, in_worker: bool) -> Column:
+def settled(column: Column, field: FieldPlan, target: Adapter, in_worker: bool) -> Column:
     """Return a column that is resident only if it is to be batched where its arrays are.
 
     Those are the target's own, unless the batch is to leave a worker. All other sources go to the
     host, and so do those that the target would rather `fetch`.
     """
+    schema, sources = field.schema, column.sources
     stays = schema.cast.held and not in_worker
-    sources = column.sources
+    if type(sources) is not list:  # the rows of a table, gathered into one array
+        if not (stays and _is_of(target, sources)):
+            whole = column._replace(holders=column.holders.only([0]), sources=[sources])
+            return column._replace(sources=_brought_over(whole, None, in_worker)[0], resident=False)
+        placement = field.placement
+        is_stacked = placement.rows is None and placement.concat is None
+        if is_stacked and placement.shape[1:] == column.largest:
+            return column
+        sources = list(map(column.source, range(len(column.shapes))))
+        column = column._replace(sources=sources)
     if not (stays and _are_alike(column, target)):
         _check_one_device(column, target)
         stays = stays and next(residents_of(sources, target), None) is not None

@@ -1,6 +1,5 @@
 """Checking the indices of a shifted field: each must stay inside its own sample."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -19,21 +18,19 @@ def checked_offsets(
 ) -> NDArray[Any]:
     """Return what to add to a field's concatenated indices, in their dtype, or fail.
 
-    Sentinels get 0. An index past the end of its own sample only warns, as a list of ends has such.
+    Sentinels get 0.
     """
     placement = field.placement
     offsets = placement.per_element(shift.offsets, shift.per_entry)
     assert shift.counts is not None  # only a stored layout lacks them
-    beyond = indices >= placement.per_element(shift.counts, shift.per_entry)
     if indices.size and indices.min() < 0:
         offsets = np.where(_sentinels(indices, shift, column, field), 0, offsets)
-    any_beyond, most = beyond.any(), limits(indices.dtype).max
+    beyond = indices >= placement.per_element(shift.counts, shift.per_entry)
+    if beyond.any():
+        raise errors.indices_beyond(field.schema, _by_sample(indices, beyond, column, placement))
     # Indices within their counts can't exceed the sum of those.
-    if indices.size and (any_beyond or (shift.offsets[-1] + shift.counts[-1]).max() > most):
+    if indices.size and (shift.offsets[-1] + shift.counts[-1]).max() > limits(indices.dtype).max:
         _check_sums(indices, offsets, column, field, target)
-    if any_beyond:
-        wrong = _by_sample(indices, beyond, column, placement)
-        warnings.warn(errors.indices_beyond(field.schema, wrong), RuntimeWarning, stacklevel=1)
     return offsets.astype(indices.dtype, copy=False)  # they may wrap where the sums don't
 
 

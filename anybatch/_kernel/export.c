@@ -4,7 +4,9 @@
 /* The table has a row for each array: its data, its dtype, its shape and its strides. */
 typedef struct {
     PyObject_HEAD
-    PyObject *arrays; /* a tuple, which keeps their memory alive */
+    PyObject *arrays; /* a tuple, or a dense or ragged source */
+    PyObject *chunks; /* the arrays of such a source, which keep its memory alive, or else NULL */
+    Py_ssize_t count;
     int rank;
     npy_intp *table;
 } Exported;
@@ -25,7 +27,8 @@ void view_exported(PyObject *object, Py_ssize_t index, View *view, PyObject **ar
         view->shape[axis] = row[2 + 2 * axis];
         view->strides[axis] = row[3 + 2 * axis];
     }
-    *array = Py_NewRef(PyTuple_GET_ITEM(exported->arrays, index));
+    *array = Py_NewRef(exported->chunks ? exported->chunks
+                                        : PyTuple_GET_ITEM(exported->arrays, index));
 }
 
 /* As `take_alike`: two arrays are alike if their rows differ in nothing but the data. */
@@ -34,7 +37,7 @@ Py_ssize_t take_exported(PyObject *object, Py_ssize_t first, char *to, npy_intp 
     const Exported *exported = (Exported *)object;
     const npy_intp *like = row_of(exported, first - 1);
     Py_ssize_t index = first;
-    for (; index < PyTuple_GET_SIZE(exported->arrays); index++) {
+    for (; index < exported->count; index++) {
         const npy_intp *row = row_of(exported, index);
         for (int k = 1; k < 2 + 2 * exported->rank; k++)
             if (row[k] != like[k])
@@ -45,45 +48,64 @@ Py_ssize_t take_exported(PyObject *object, Py_ssize_t first, char *to, npy_intp 
     return index - first;
 }
 
-static bool note_view(Exported *exported, Py_ssize_t index)
+static Exported *new_exported(PyObject *arrays, PyObject *chunks, Py_ssize_t count)
 {
-    PyObject *array = PyTuple_GET_ITEM(exported->arrays, index);
-    View view;
-    /* Only a tensor's dtype is sure to outlive the table. */
-    if (PyArray_Check(array) || !view_tensor(array, &view))
-        return false;
-    if (!index) {
-        exported->rank = view.rank;
-        exported->table =
-            PyMem_New(npy_intp, PyTuple_GET_SIZE(exported->arrays) * (2 + 2 * view.rank));
+    Exported *exported = PyObject_New(Exported, &ExportedType);
+    if (exported) {
+        exported->arrays = Py_NewRef(arrays);
+        exported->chunks = Py_XNewRef(chunks);
+        exported->count = count;
+        exported->table = NULL;
     }
-    if (!exported->table || view.rank != exported->rank)
+    return exported;
+}
+
+static bool note_view(Exported *exported, Py_ssize_t index, const View *view)
+{
+    if (!index) {
+        exported->rank = view->rank;
+        exported->table = PyMem_New(npy_intp, exported->count * (2 + 2 * view->rank));
+    }
+    if (!exported->table || view->rank != exported->rank)
         return false;
     npy_intp *row = row_of(exported, index);
-    PREFETCH(view.data); /* for the copy, which soon follows */
-    row[0] = (npy_intp)view.data;
-    row[1] = (npy_intp)view.dtype;
-    for (int axis = 0; axis < view.rank; axis++) {
-        row[2 + 2 * axis] = view.shape[axis];
-        row[3 + 2 * axis] = view.strides[axis];
+    PREFETCH(view->data); /* for the copy, which soon follows */
+    row[0] = (npy_intp)view->data;
+    row[1] = (npy_intp)view->dtype;
+    for (int axis = 0; axis < view->rank; axis++) {
+        row[2 + 2 * axis] = view->shape[axis];
+        row[3 + 2 * axis] = view->strides[axis];
     }
     return true;
 }
 
 PyObject *try_export(PyObject *const *args)
 {
-    if (!PyList_CheckExact(args[0]))
+    PyObject *arrays = PyList_CheckExact(args[0]) ? PyList_AsTuple(args[0]) : NULL;
+    if (!arrays)
         return NULL;
-    Exported *exported = PyObject_New(Exported, &ExportedType);
-    if (!exported)
-        return NULL;
-    exported->table = NULL;
-    exported->arrays = PyList_AsTuple(args[0]);
-    bool fine = exported->arrays && PyTuple_GET_SIZE(exported->arrays);
-    for (Py_ssize_t i = 0; fine && i < PyTuple_GET_SIZE(exported->arrays); i++)
-        fine = note_view(exported, i);
+    Exported *exported = new_exported(arrays, NULL, PyTuple_GET_SIZE(arrays));
+    bool fine = exported && exported->count;
+    for (Py_ssize_t i = 0; fine && i < exported->count; i++) {
+        PyObject *array = PyTuple_GET_ITEM(arrays, i);
+        View view;
+        /* Only a tensor's dtype is sure to outlive the table. */
+        fine = !PyArray_Check(array) && view_tensor(array, &view) && note_view(exported, i, &view);
+    }
+    Py_DECREF(arrays);
     if (!fine)
         Py_CLEAR(exported);
+    return (PyObject *)exported;
+}
+
+/* Lists where the rows of a dense or ragged source lie, for use within the same call. */
+PyObject *export_picks(PyObject *source, Picks *picks)
+{
+    Exported *exported = new_exported(source, picks->chunks.arrays, picks->count);
+    View view;
+    for (Py_ssize_t i = 0; exported && i < picks->count; i++)
+        if (!view_pick(picks, i, &view) || !note_view(exported, i, &view))
+            Py_CLEAR(exported);
     return (PyObject *)exported;
 }
 
@@ -91,17 +113,18 @@ PyObject *try_export(PyObject *const *args)
 
 static Py_ssize_t length(PyObject *self)
 {
-    return PyTuple_GET_SIZE(((Exported *)self)->arrays);
+    return ((Exported *)self)->count;
 }
 
 static PyObject *item(PyObject *self, Py_ssize_t index)
 {
-    return Py_XNewRef(PyTuple_GetItem(((Exported *)self)->arrays, index));
+    return PySequence_GetItem(((Exported *)self)->arrays, index);
 }
 
 static void dealloc(PyObject *self)
 {
     Py_XDECREF(((Exported *)self)->arrays);
+    Py_XDECREF(((Exported *)self)->chunks);
     PyMem_Free(((Exported *)self)->table);
     PyObject_Free(self);
 }

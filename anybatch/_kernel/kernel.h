@@ -28,6 +28,10 @@ PyObject *try_types(PyObject *const *args);
 PyObject *try_gather(PyObject *const *args);
 PyObject *try_count_numbers(PyObject *const *args);
 PyObject *try_read_numbers(PyObject *const *args);
+PyObject *try_read_lists(PyObject *const *args);
+PyObject *try_spans(PyObject *const *args);
+PyObject *try_bits(PyObject *const *args);
+PyObject *try_extremes(PyObject *const *args);
 PyObject *try_export(PyObject *const *args);
 PyObject *try_describe(PyObject *const *args);
 PyObject *try_value_range(PyObject *const *args);
@@ -168,7 +172,7 @@ static inline bool view_item(PyObject *arrays, Py_ssize_t index, Py_ssize_t coun
         return true;
     }
     *array = hold_item(arrays, index, count);
-    return *array && *array != Py_None && view_array(*array, view);
+    return *array && view_array(*array, view);
 }
 
 /* cast.c */
@@ -211,6 +215,35 @@ static inline bool read_table(PyObject *object, npy_intp rows, npy_intp columns,
 static inline int64_t cell(const Table *table, npy_intp row, npy_intp column)
 {
     return *(const int64_t *)(table->data + row * table->row_stride + column * table->stride);
+}
+
+/* Reads a flat array of int64 as a table of one column. Returns its length, or -1 if it is none. */
+static inline npy_intp read_list(PyObject *object, Table *table)
+{
+    PyArrayObject *array = (PyArrayObject *)object;
+    *table = (Table){NULL, 0, 0};
+    if (!PyArray_CheckExact(object) || kind_of(PyArray_DESCR(array)) != I64 ||
+        !PyArray_ISBEHAVED_RO(array) || PyArray_NDIM(array) != 1)
+        return -1;
+    *table = (Table){PyArray_BYTES(array), PyArray_STRIDE(array, 0), 0};
+    return PyArray_DIM(array, 0);
+}
+
+/* The row of an output that each source goes to. */
+typedef struct {
+    Table table;
+    bool given;           /* if not, the sources take the first rows */
+    npy_intp free, count; /* the first row that is not yet taken, and the rows of the output */
+} Rows;
+
+/* Returns the row of a source, or -1 unless it lies in the output and after the one before. */
+static inline npy_intp next_row(Rows *rows, npy_intp source)
+{
+    const int64_t row = rows->given ? cell(&rows->table, source, 0) : source;
+    if (row < rows->free || row >= rows->count)
+        return -1;
+    rows->free = (npy_intp)row + 1;
+    return (npy_intp)row;
 }
 
 /* pack.c */
@@ -276,6 +309,45 @@ static inline void claim(Canvas *canvas, char *to, npy_intp bytes)
     if (canvas->written < to)
         pad_gap(canvas, canvas->written, to);
     canvas->written = to + bytes;
+}
+
+/* picks.c */
+
+typedef struct {
+    PyObject *arrays; /* a tuple, borrowed */
+    Table bounds;
+    npy_intp count;
+    double per_position; /* chunks */
+    npy_intp at;         /* the chunk that was last sought, which spans from `low` to `high` */
+    int64_t low, high;
+} Chunks;
+
+/* A dense or ragged source. */
+typedef struct {
+    PyObject *held[3];
+    Chunks chunks;
+    PyArrayObject *first; /* of the chunks */
+    Table starts, shapes;
+    bool ragged;
+    npy_intp count;
+    int rank;
+} Picks;
+
+bool prepare_picks(void);
+bool read_chunks(PyObject *object, Chunks *chunks);
+bool find_chunk(Chunks *chunks, int64_t position);
+bool open_picks(PyObject *source, Picks *picks);
+void close_picks(Picks *picks);
+bool view_pick(Picks *picks, npy_intp row, View *view);
+bool copy_picks(Picks *picks, const View *out, Canvas *canvas, Rows *rows);
+PyObject *export_picks(PyObject *source, Picks *picks); /* in export.c */
+
+/* Makes `chunks->at` the chunk that holds a position. Returns the place in it, or -1 for none. */
+static inline int64_t seek(Chunks *chunks, int64_t position)
+{
+    const bool found = (chunks->low <= position && position < chunks->high) ||
+                       find_chunk(chunks, position);
+    return found ? position - chunks->low : -1;
 }
 
 /* move.c */

@@ -24,23 +24,27 @@ static PyObject *hand_over(const char *name, PyObject *const *args, Py_ssize_t c
     return result;
 }
 
-enum { MAX_ARGUMENTS = 6 };
+enum { MAX_ARGUMENTS = 7 };
 
 /* Each with the number of arguments that it needs, and that it takes. The rest default to None. */
-#define PRIMITIVES(X)                                                \
-    X(types, 1, 1, "values")                                         \
-    X(gather, 2, 2, "containers, keys")                              \
-    X(count_numbers, 1, 1, "lists")                                  \
-    X(read_numbers, 1, 1, "lists")                                   \
-    X(export, 1, 1, "arrays")                                        \
-    X(describe, 1, 1, "arrays")                                      \
-    X(value_range, 1, 1, "arrays")                                   \
-    X(stack, 5, 6, "out, sources, shapes, starts, fill, later=None") \
-    X(concatenate, 3, 4, "out, sources, axis, later=None")           \
-    X(mark, 3, 4, "out, shapes, starts, later=None")                 \
-    X(shift, 5, 5, "indices, axis, shapes, offsets, counts")         \
-    X(carry_out, 2, 2, "later, threads")                             \
-    X(forget_threads, 0, 0, "")                                      \
+#define PRIMITIVES(X)                                                           \
+    X(types, 1, 1, "values")                                                    \
+    X(gather, 2, 2, "containers, keys")                                         \
+    X(count_numbers, 1, 1, "lists")                                             \
+    X(read_numbers, 1, 1, "lists")                                              \
+    X(read_lists, 1, 1, "lists")                                                \
+    X(spans, 4, 4, "offsets, sizes, items, rows")                               \
+    X(bits, 3, 3, "bitmaps, firsts, rows")                                      \
+    X(extremes, 1, 1, "table")                                                  \
+    X(export, 1, 1, "arrays")                                                   \
+    X(describe, 1, 1, "arrays")                                                 \
+    X(value_range, 1, 1, "arrays")                                              \
+    X(stack, 5, 7, "out, sources, shapes, starts, fill, later=None, rows=None") \
+    X(concatenate, 3, 4, "out, sources, axis, later=None")                      \
+    X(mark, 3, 4, "out, shapes, starts, later=None")                            \
+    X(shift, 5, 5, "indices, axis, shapes, offsets, counts")                    \
+    X(carry_out, 2, 2, "later, threads")                                        \
+    X(forget_threads, 0, 0, "")                                                 \
     X(stream_as_amd, 1, 1, "yes")
 
 #define FUNCTION(name, least, most, parameters)                                               \
@@ -76,7 +80,7 @@ PyMODINIT_FUNC PyInit_native(void)
     has_vectors = detect_avx2();
 #endif
     streams_as_amd = detect_amd();
-    if (PyType_Ready(&ExportedType) < 0 || !prepare_views() || !reset_crew())
+    if (PyType_Ready(&ExportedType) < 0 || !prepare_views() || !prepare_picks() || !reset_crew())
         return NULL;
     twins = PyImport_ImportModule("anybatch._kernel.python");
     PyObject *module = twins ? PyModule_Create(&definition) : NULL;

@@ -1,4 +1,4 @@
-/* Nested lists of Python numbers: `count_numbers` and `read_numbers`. */
+/* Nested lists of Python numbers: `count_numbers`, `read_numbers` and `read_lists`. */
 #include "kernel.h"
 
 enum { MAX_RANK = NPY_MAXDIMS - 1 };
@@ -94,21 +94,21 @@ static inline Outcome read_last_level(PyObject *nest, npy_intp count, int type, 
     }
 }
 
-static Outcome read_level(PyObject *nest, PyArrayObject *out, int axis, char *to)
+/* Writes a nest of this shape at `*to`, and moves that on past what it has written. */
+static Outcome read_level(PyObject *nest, const npy_intp *shape, int rank, int type, char **to)
 {
-    npy_intp count = PyArray_DIM(out, axis);
     if (!is_nest(nest))
         return REFUSED;
     Outcome outcome;
-    if (axis == PyArray_NDIM(out) - 1) {
-        LOCKED(nest, outcome = read_last_level(nest, count, PyArray_TYPE(out), to));
+    if (rank == 1) {
+        LOCKED(nest, outcome = read_last_level(nest, *shape, type, *to));
+        *to += *shape * (type == NPY_BOOL ? 1 : 8);
         return outcome;
     }
-    outcome = Py_SIZE(nest) == count ? DONE : REFUSED;
-    for (npy_intp i = 0; i < count && outcome == DONE; i++) {
+    outcome = Py_SIZE(nest) == *shape ? DONE : REFUSED;
+    for (npy_intp i = 0; i < *shape && outcome == DONE; i++) {
         PyObject *item = take_item(nest, i);
-        char *row = to + i * PyArray_STRIDE(out, axis);
-        outcome = item ? read_level(item, out, axis + 1, row) : REFUSED;
+        outcome = item ? read_level(item, shape + 1, rank - 1, type, to) : REFUSED;
         drop_item(item);
     }
     return outcome;
@@ -174,7 +174,8 @@ static PyObject *read_nest(PyObject *nest)
         PyArrayObject *out = (PyArrayObject *)PyArray_SimpleNew(rank, shape, type);
         if (!out)
             return NULL;
-        Outcome outcome = read_level(nest, out, 0, PyArray_BYTES(out));
+        char *to = PyArray_BYTES(out);
+        Outcome outcome = read_level(nest, shape, rank, type, &to);
         if (outcome == DONE)
             return (PyObject *)out;
         Py_DECREF(out);
@@ -201,4 +202,115 @@ PyObject *try_read_numbers(PyObject *const *args)
             Py_CLEAR(arrays);
     }
     return arrays;
+}
+
+/* The result of `read_lists`, as it is being made. */
+typedef struct {
+    PyObject *values, *starts, *shapes;
+    int rank, type;
+    npy_intp room, used, odd; /* elements of `values`; those written; the rows left out */
+} Lists;
+
+/* Finds the rank, and notes the shape of each list that seems to have it. */
+static bool measure_lists(PyObject *lists, npy_intp count, Lists *read)
+{
+    for (npy_intp row = 0; row < count; row++) {
+        PyObject *nest = hold_item(lists, row, count);
+        if (!nest)
+            return false;
+        npy_intp shape[MAX_RANK];
+        int type, rank = PyList_CheckExact(nest) ? measure(nest, 0, shape, &type) : 0;
+        Py_DECREF(nest);
+        if (rank && !read->rank) {
+            npy_intp size[] = {count, read->rank = rank};
+            if (!(read->shapes = PyArray_ZEROS(2, size, NPY_INT64, false)))
+                return false;
+        }
+        if (!rank || rank != read->rank)
+            continue;
+        npy_intp size = 1;
+        for (int axis = 0; axis < rank; axis++) {
+            if (axis && shape[axis] > NPY_MAX_INTP / size)
+                return false;
+            size *= shape[axis];
+            *(int64_t *)PyArray_GETPTR2((PyArrayObject *)read->shapes, row, axis) = shape[axis];
+        }
+        if (size > NPY_MAX_INTP - read->room)
+            return false;
+        read->room += size;
+    }
+    return true;
+}
+
+/* Reads one list behind those before it, or leaves it out. Returns the dtype that it needs, which
+ * is another if the reading must start again, and NPY_NOTYPE after an error. */
+static int read_list_row(PyObject *nest, npy_intp row, Lists *read)
+{
+    int64_t *start = PyArray_GETPTR1((PyArrayObject *)read->starts, row);
+    int64_t *sizes = PyArray_GETPTR2((PyArrayObject *)read->shapes, row, 0);
+    npy_intp shape[MAX_RANK], size = 1;
+    for (int axis = 0; axis < read->rank; axis++)
+        size *= shape[axis] = (npy_intp)sizes[axis];
+    Outcome outcome = PyList_CheckExact(nest) && !Py_SIZE(nest) ? DONE : REFUSED;
+    if (size) {
+        char *to = PyArray_GETPTR1((PyArrayObject *)read->values, read->used);
+        outcome = read_level(nest, shape, read->rank, read->type, &to);
+    }
+    if (outcome == DONE) {
+        *start = read->used;
+        read->used += size;
+        return read->type;
+    }
+    if (outcome != REFUSED) { /* only a list that is good throughout may raise the dtype */
+        PyObject *alone = read_nest(nest);
+        if (!alone)
+            return NPY_NOTYPE;
+        const bool is_good = alone != Py_None;
+        Py_DECREF(alone);
+        if (is_good)
+            return outcome == NEEDS_INT ? NPY_INT64 : NPY_DOUBLE;
+    }
+    memset(sizes, 0, read->rank * sizeof *sizes);
+    *start = -1;
+    read->odd++;
+    return read->type;
+}
+
+static bool fill_lists(PyObject *lists, npy_intp count, Lists *read)
+{
+    for (int type = NPY_BOOL;;) {
+        read->type = type;
+        read->used = read->odd = 0;
+        Py_XSETREF(read->values, PyArray_SimpleNew(1, &read->room, type));
+        if (!read->values)
+            return false;
+        for (npy_intp row = 0; row < count && type == read->type; row++) {
+            PyObject *nest = hold_item(lists, row, count);
+            type = nest ? read_list_row(nest, row, read) : NPY_NOTYPE;
+            Py_XDECREF(nest);
+        }
+        if (type == read->type || type == NPY_NOTYPE)
+            return type != NPY_NOTYPE;
+    }
+}
+
+PyObject *try_read_lists(PyObject *const *args)
+{
+    if (!PyList_CheckExact(args[0]))
+        return NULL;
+    npy_intp count = PyList_GET_SIZE(args[0]);
+    Lists read = {0};
+    PyObject *result = NULL;
+    const bool measured = measure_lists(args[0], count, &read);
+    if (measured && !read.rank) {
+        result = Py_NewRef(Py_None);
+    } else if (measured && (read.starts = PyArray_SimpleNew(1, &count, NPY_INT64)) &&
+               fill_lists(args[0], count, &read)) {
+        PyObject *values = PySequence_GetSlice(read.values, 0, read.used);
+        result = values ? Py_BuildValue("NOOn", values, read.starts, read.shapes, read.odd) : NULL;
+    }
+    Py_XDECREF(read.values);
+    Py_XDECREF(read.starts);
+    Py_XDECREF(read.shapes);
+    return result;
 }

@@ -150,80 +150,106 @@ static inline bool is_like_a_row(const Job *job, const View *view)
     return needs_no_cast(job, view);
 }
 
-/* `in_corner` says that there are no starts. */
-static bool stack_list(Job *job, PyObject *list, npy_intp rows, Table shapes, Table starts,
-                       bool in_corner)
+/* What `stack` is told about its sources. */
+typedef struct {
+    npy_intp count;
+    Table shapes, starts;
+    bool in_corner; /* there are no starts */
+    Rows rows;
+} Stacking;
+
+static bool stack_list(Job *job, PyObject *list, Stacking how)
 {
     /* For a small source, working out a box would take longer than the copy. */
     const npy_intp row_bytes = job->out.strides[0];
-    const bool small = in_corner && !job->backlog && 0 < row_bytes && row_bytes < STREAM_BYTES;
+    const bool small = how.in_corner && !job->backlog && 0 < row_bytes && row_bytes < STREAM_BYTES;
     bool fine = true;
-    for (npy_intp row = 0; fine && row < rows; row++) {
+    for (npy_intp i = 0; fine && i < how.count; i++) {
+        const npy_intp row = next_row(&how.rows, i);
+        if (row < 0)
+            return false;
         char *to = job->out.data + row * row_bytes;
         PyObject *source;
         View view;
-        if (!view_item(list, row, rows, &view, &source)) {
-            fine = source == Py_None;
-        } else if (view.rank != job->out.rank - 1 ||
-                   !has_shape(&shapes, row, view.shape, view.rank)) {
+        if (!view_item(list, i, how.count, &view, &source) || view.rank != job->out.rank - 1 ||
+            !has_shape(&how.shapes, i, view.shape, view.rank)) {
             fine = false;
         } else if (small && is_like_a_row(job, &view)) {
             claim(&job->canvas, to, row_bytes);
             memmove(to, view.data, row_bytes);
-            if (!row && !shapes.row_stride) { /* the table has one shape for all */
-                row += take_alike(list, 1, rows, &view, to + row_bytes, row_bytes);
-                claim(&job->canvas, to, (row + 1) * row_bytes);
+            if (!i && !how.shapes.row_stride && !how.rows.given) { /* one shape serves all */
+                i += take_alike(list, 1, how.count, &view, to + row_bytes, row_bytes);
+                claim(&job->canvas, to, (i + 1) * row_bytes);
             }
         } else {
-            fine = place(job, source, &view, to, &starts, row);
+            fine = place(job, source, &view, to, &how.starts, i);
         }
         Py_XDECREF(source);
     }
     return fine;
 }
 
-/* `whole` says that there are no starts, so that the array can move as one box. */
-static bool stack_array(Job *job, PyObject *array, npy_intp rows, Table shapes, Table starts,
-                        bool whole)
+static bool stack_array(Job *job, PyObject *array, Stacking how)
 {
     View all, view;
-    if (!view_array(array, &all) || all.rank != job->out.rank || all.shape[0] != rows)
+    if (!view_array(array, &all) || all.rank != job->out.rank || all.shape[0] != how.count)
         return false;
-    for (npy_intp row = 0; row < rows; row++)
-        if (!has_shape(&shapes, row, all.shape + 1, all.rank - 1))
+    for (npy_intp i = 0; i < (how.shapes.row_stride ? how.count : Py_MIN(how.count, 1)); i++)
+        if (!has_shape(&how.shapes, i, all.shape + 1, all.rank - 1))
             return false;
-    if (whole || !rows)
-        return whole && place(job, array, &all, job->out.data, &starts, 0);
+    if (how.in_corner && !how.rows.given)
+        return place(job, array, &all, job->out.data, &how.starts, 0);
     view.dtype = all.dtype;
     view.rank = all.rank - 1;
     memcpy(view.shape, all.shape + 1, view.rank * sizeof(npy_intp));
     memcpy(view.strides, all.strides + 1, view.rank * sizeof(npy_intp));
-    for (npy_intp row = 0; row < rows; row++) {
-        view.data = all.data + row * all.strides[0];
-        if (!place(job, array, &view, job->out.data + row * job->out.strides[0], &starts, row))
+    for (npy_intp i = 0; i < how.count; i++) {
+        const npy_intp row = next_row(&how.rows, i);
+        view.data = all.data + i * all.strides[0];
+        if (row < 0 ||
+            !place(job, array, &view, job->out.data + row * job->out.strides[0], &how.starts, i))
             return false;
     }
     return true;
 }
 
+static bool stack_picks(Job *job, PyObject *source, Stacking how)
+{
+    Picks picks;
+    Rows rows = how.rows;
+    bool fine = open_picks(source, &picks) && picks.count == how.count;
+    if (fine &&
+        !(how.in_corner && !job->backlog && copy_picks(&picks, &job->out, &job->canvas, &rows))) {
+        job->canvas.written = job->out.data; /* start again */
+        PyObject *listed = export_picks(source, &picks);
+        fine = listed && stack_list(job, listed, how);
+        Py_XDECREF(listed);
+    }
+    close_picks(&picks);
+    return fine;
+}
+
 PyObject *try_stack(PyObject *const *args)
 {
     PyObject *sources = args[1];
-    bool listed = count_arrays(sources) >= 0, in_corner = args[3] == Py_None;
-    bool whole = !listed && in_corner;
-    if (!listed && !(PyArray_CheckExact(sources) && PyArray_NDIM((PyArrayObject *)sources)))
-        return NULL;
-    npy_intp rows = PyObject_Length(sources);
+    const bool is_array = PyArray_CheckExact(sources);
+    Stacking how = {PyObject_Length(sources), .in_corner = args[3] == Py_None};
+    how.rows.given = args[6] != Py_None;
+    const bool one_box = is_array && how.in_corner && !how.rows.given;
     Job job;
-    if (args[2] == Py_None || !begin_job(&job, args[0], whole ? 1 : rows, args[4], args[5]))
+    if (how.count < 0 || args[2] == Py_None ||
+        !begin_job(&job, args[0], one_box ? 1 : how.count, args[4], args[5]))
         return NULL;
-    Table shapes, starts;
-    int rank = job.out.rank - 1;
-    return end_job(&job, rows <= job.out.shape[0] &&
-                             read_table(args[2], rows, rank, &shapes) &&
-                             read_table(args[3], rows, rank, &starts) &&
-                             (listed ? stack_list(&job, sources, rows, shapes, starts, in_corner)
-                                     : stack_array(&job, sources, rows, shapes, starts, whole)));
+    how.rows.count = job.out.shape[0];
+    const int rank = job.out.rank - 1;
+    if (how.count > how.rows.count || !read_table(args[2], how.count, rank, &how.shapes) ||
+        !read_table(args[3], how.count, rank, &how.starts) ||
+        (how.rows.given && read_list(args[6], &how.rows.table) != how.count))
+        return end_job(&job, false);
+    if (is_array)
+        return end_job(&job, stack_array(&job, sources, how));
+    const bool is_listed = count_arrays(sources) >= 0;
+    return end_job(&job, (is_listed ? stack_list : stack_picks)(&job, sources, how));
 }
 
 /* Copies a small source that is a few plain runs of bytes, as most are, and tells whether it was.
@@ -267,18 +293,34 @@ static bool join(Job *job, PyObject *sources, Py_ssize_t count, int axis)
     return fine && offset == out->shape[axis];
 }
 
+static bool join_picks(Job *job, PyObject *source, Py_ssize_t count, int axis)
+{
+    Picks picks;
+    bool fine = open_picks(source, &picks) && picks.count == count;
+    if (fine && !(!axis && !job->backlog && copy_picks(&picks, &job->out, &job->canvas, NULL))) {
+        PyObject *listed = export_picks(source, &picks);
+        fine = listed && join(job, listed, count, axis);
+        Py_XDECREF(listed);
+    }
+    close_picks(&picks);
+    return fine;
+}
+
 PyObject *try_concatenate(PyObject *const *args)
 {
     PyObject *sources = args[1];
     if (!PyLong_CheckExact(args[2]))
         return NULL;
-    Py_ssize_t count = count_arrays(sources), axis = PyLong_AsSsize_t(args[2]);
+    Py_ssize_t count = PyObject_Length(sources), axis = count > 0 ? PyLong_AsSsize_t(args[2]) : 0;
     Job job;
     if (count <= 0 || PyErr_Occurred() || !begin_job(&job, args[0], count, NO_PADDING, args[3]))
         return NULL;
     if (axis < 0)
         axis += job.out.rank;
-    return end_job(&job, axis >= 0 && axis < job.out.rank && join(&job, sources, count, (int)axis));
+    if (axis < 0 || axis >= job.out.rank)
+        return end_job(&job, false);
+    const bool is_listed = count_arrays(sources) >= 0;
+    return end_job(&job, (is_listed ? join : join_picks)(&job, sources, count, (int)axis));
 }
 
 /* A mask is a stack of boxes that repeat one true byte. */

@@ -4,21 +4,25 @@ An *array* here is a NumPy array, or an object that exports host memory through 
 caller vouches that this memory holds just its values: a tensor that requires grad, is lazily
 negated, or has no storage may be refused or may be read as it lies.
 
+A dense or ragged source, from `sources.py`, serves for a list of arrays. Its holes are ignored.
+
 A primitive that is given a list `later` may put its work off, by adding to that list. Its output is
 then complete only after `carry_out`. These twins put nothing off, and so use one thread.
 """
 
 import math
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from anybatch._kernel.sources import Chunks, Dense, Ragged
+from anybatch._kernel.sources import Sizes as Sizes
+
 Shape = tuple[int, ...]
-Sizes = NDArray[np.int64]
 Later = list[object]
 
 MAX_RANK = 63  # NumPy's limit, less the batch axis
@@ -50,7 +54,7 @@ def count_numbers(lists: list[Any], /) -> int:
     Only first items are followed, so the time does not grow with the count. A nest counts as if
     all its rows were like its first, and as nothing if that doesn't begin with a number.
     """
-    return min(sum(map(_count_nest, lists)), sys.maxsize)
+    return min(sum(map(math.prod, filter(None, map(_first_shape, lists)))), sys.maxsize)
 
 
 def read_numbers(lists: list[Any], /) -> list[NDArray[Any] | None]:
@@ -61,6 +65,74 @@ def read_numbers(lists: list[Any], /) -> list[NDArray[Any] | None]:
     2**53 in size beside a float.
     """
     return [_read_nest(nest) for nest in lists]
+
+
+def read_lists(lists: list[Any], /) -> tuple[NDArray[Any], Sizes, Sizes, int] | None:
+    """Read plain lists of Python numbers, flat or rectangular, into one flat array.
+
+    Returns:
+        That array, each list's start in it, their shapes, and how many entries were left out.
+        The rank is that of the first list that begins with a number; if none does, the result is
+        `None`. `[]` has a shape of zeros. So has an entry that is left out, whose start is -1: one
+        of another rank, or that `read_numbers` would refuse alone or beside the others' floats.
+    """
+    seeming = [_first_shape(nest) if type(nest) is list else [] for nest in lists]
+    rank = len(next(filter(None, seeming), []))
+    if not rank:
+        return None
+    pairs = zip(lists, seeming, strict=True)
+    arrays = [_read_nest(nest) if len(shape) == rank else None for nest, shape in pairs]
+    dtype = np.result_type(bool, *{array.dtype for array in arrays if array is not None})
+    starts, shapes = np.full(len(lists), -1, np.int64), np.zeros((len(lists), rank), np.int64)
+    parts, used = [np.empty(0, dtype)], 0
+    for row, (nest, array) in enumerate(zip(lists, arrays, strict=True)):
+        if type(nest) is list and not nest:
+            starts[row] = used
+        elif array is not None and (array.dtype == dtype or _within_floats(array)):
+            starts[row], shapes[row] = used, array.shape
+            parts.append(array.ravel())
+            used += array.size
+    return np.concatenate(parts), starts, shapes, int((starts < 0).sum())
+
+
+def spans(
+    offsets: Chunks, sizes: tuple[Any, ...] | None, items: Sizes, rows: Sizes, /
+) -> tuple[Sizes, Sizes] | None:
+    """Return the first item and the length of some lists, or `None` if their offsets are damaged.
+
+    Args:
+        offsets: For each chunk, where its lists start among its own items, and where the last ends.
+        sizes: For each chunk, the lengths of its lists, unless each ends where the next starts.
+        items: The bounds of the chunks' items. The starts that are returned count through them all.
+        rows: The lists to look up.
+    """
+    starts, lengths = np.empty((2, len(rows)), np.int64)
+    for number, chosen, places in _by_chunk(offsets, rows):
+        own, first = offsets.arrays[number], items[number]
+        start = own[places].astype(np.int64)
+        length = own[places + 1] - start if sizes is None else sizes[number][places]
+        if ((start < 0) | (length < 0) | (length > items[number + 1] - first - start)).any():
+            return None
+        starts[chosen], lengths[chosen] = first + start, length
+    return starts, lengths
+
+
+def bits(bitmaps: Chunks, firsts: Sizes, rows: Sizes, /) -> NDArray[np.bool_]:
+    """Return some bits of bitmaps, each of which starts at its entry of `firsts`.
+
+    A bitmap is an array of bytes, lowest bit first, or `None` if all its bits are set.
+    """
+    found = np.ones(len(rows), bool)
+    for number, chosen, places in _by_chunk(bitmaps, rows):
+        if (bitmap := bitmaps.arrays[number]) is not None:
+            bit = places + firsts[number]
+            found[chosen] = bitmap[bit >> 3] >> (bit & 7) & 1
+    return found
+
+
+def extremes(table: Sizes, /) -> tuple[Shape, Shape]:
+    """Return the least and the greatest entry in each column of a table that has rows."""
+    return tuple(table.min(axis=0).tolist()), tuple(table.max(axis=0).tolist())
 
 
 def export(arrays: list[Any], /) -> Sequence[Any] | None:
@@ -96,14 +168,15 @@ def describe(arrays: Any, /) -> tuple[tuple[np.dtype[Any], ...], Shape, Shape, S
     return dtypes, tuple(map(min, axes)), tuple(map(max, axes)), sizes
 
 
-def value_range(arrays: Sequence[Any], /) -> tuple[float, float]:
+def value_range(arrays: Any, /) -> tuple[float, float]:
     """Return bounds on the values other than NaN, rounded to the nearest float.
 
     They are the least and greatest value for native integers, float32 and float64, and
     infinite for any other dtype. With no values they are `(inf, -inf)`.
     """
     low, high = math.inf, -math.inf
-    for view in map(_view, arrays):
+    taken = _taken(arrays)
+    for view in map(_view, [taken] if isinstance(taken, np.ndarray) else taken):
         if not view.dtype.isnative or view.dtype.char not in "bBhHiIlLqQfd":
             low, high = -math.inf, math.inf
         elif view.size:
@@ -114,19 +187,20 @@ def value_range(arrays: Sequence[Any], /) -> tuple[float, float]:
 
 def stack(
     out: NDArray[Any],
-    sources: Sequence[Any] | NDArray[Any],
+    sources: Any,
     shapes: Sizes,
     starts: Sizes | None,
     fill: NDArray[Any] | None,
     later: Later | None = None,
+    rows: Sizes | None = None,
     /,
 ) -> None:
     """Cast `sources[i]`, of shape `shapes[i]`, into `out[i]` with its corner at `starts[i]`.
 
-    What sticks out of the row is cut off, so a start may be negative. All else in `out` becomes
-    `fill`, a 0-d array of its dtype: the margins, the row of a source that is `None`, and the
-    rows after the last source. No `starts` or no `fill` means zeros. `sources` may be one array
-    with a row per sample. Casts are not checked.
+    What sticks out of the row is cut off, so a start may be negative. With `rows`, which must
+    rise, a source goes to `out[rows[i]]`. All else in `out` becomes `fill`, a 0-d array of its
+    dtype. No `starts` or no `fill` means zeros. `sources` may be one array with a row per sample.
+    Casts are not checked.
     """
     row_shape = out.shape[1:]
     filler = np.zeros((), out.dtype) if fill is None else fill
@@ -134,6 +208,14 @@ def stack(
     agree = shapes.shape == wanted and (starts is None or starts.shape == wanted)
     if len(sources) > len(out) or not agree:
         raise ValueError("out, sources, shapes and starts don't agree")
+    if rows is not None:
+        if len(rows) != len(sources) or (np.diff(rows, prepend=-1, append=len(out)) <= 0).any():
+            raise ValueError("rows must rise within out, with one for each source")
+        together = np.empty((len(sources), *row_shape), out.dtype)
+        stack(together, sources, shapes, starts, fill)
+        out[...], out[rows] = filler, together
+        return
+    sources = _taken(sources)
     with np.errstate(all="ignore"):
         if isinstance(sources, np.ndarray) and (starts is None or (starts == starts[:1]).all()):
             if sources.ndim != out.ndim or (shapes != sources.shape[1:]).any():
@@ -148,11 +230,9 @@ def stack(
     _normalize(out)
 
 
-def concatenate(
-    out: NDArray[Any], sources: Sequence[Any], axis: int, later: Later | None = None, /
-) -> None:
+def concatenate(out: NDArray[Any], sources: Any, axis: int, later: Later | None = None, /) -> None:
     """Cast the sources into `out`, end to end along `axis`. Casts are not checked."""
-    views = [s if type(s) is np.ndarray else _view(s) for s in sources]
+    views = [s if type(s) is np.ndarray else _view(s) for s in _taken(sources)]
     if sum([view.size for view in views]) != out.size:  # NumPy's own sum can overflow, and crash
         raise ValueError(_CHANGED)
     with np.errstate(all="ignore"):
@@ -217,6 +297,35 @@ def overlap(
     return tuple(in_room), tuple(in_box)
 
 
+def _taken(sources: Any) -> Any:
+    """Return a dense or ragged source as one array if NumPy can gather it, or else as a list."""
+    if type(sources) is Ragged:
+        return list(Ragged(sources.chunks, sources.starts, sources.shapes))
+    if type(sources) is not Dense:
+        return sources
+    arrays = sources.chunks.arrays
+    if len({(array.dtype, array.shape[1:]) for array in arrays}) > 1:
+        return list(sources)
+    taken = np.empty((len(sources), *arrays[0].shape[1:]), arrays[0].dtype)
+    for number, chosen, places in _by_chunk(sources.chunks, sources.starts):
+        taken[chosen] = arrays[number][places]
+    return taken
+
+
+def _by_chunk(chunks: Chunks, positions: Sizes) -> Iterator[tuple[int, Any, Sizes]]:
+    """Yield the number of each chunk in use, the index of its positions, and their places in it."""
+    if len(positions) and not 0 <= positions.min() <= positions.max() < chunks.bounds[-1]:
+        raise IndexError("a row lies outside its column")
+    if len(chunks.arrays) == 1:
+        yield 0, ..., positions
+        return
+    numbers, places = chunks.locate(positions)
+    order = numbers.argsort()
+    for chosen in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
+        if len(chosen):
+            yield numbers[chosen[0]], chosen, places[chosen]
+
+
 def _overlaps(shapes: Sizes, starts: Sizes | None, room: Shape) -> Iterable[tuple[Any, Any]]:
     """Return `overlap` for each row, with `None` as the part of a box that fits whole."""
     if starts is None and room and shapes.shape[1] == len(room) and (shapes >= 0).all():
@@ -235,10 +344,10 @@ def _stack_rows(
     room = out.shape[1:]
     if isinstance(sources, np.ndarray):
         sources = [sources[row, ...] for row in range(len(sources))]
-    views: list[Any] = [s if s is None or type(s) is np.ndarray else _view(s) for s in sources]
+    views: list[Any] = [s if type(s) is np.ndarray else _view(s) for s in sources]
     if len(views) != len(shapes):
         raise ValueError(_CHANGED)
-    if starts is None and (shapes == room).all() and type(None) not in map(type, views):
+    if starts is None and (shapes == room).all():
         if any(shape != room for shape in {view.shape for view in views}):
             raise ValueError(_CHANGED)
         out[len(views) :] = filler
@@ -253,8 +362,6 @@ def _stack_rows(
     out[...] = filler
     rows = zip(views, shapes.tolist(), _overlaps(shapes, starts, room), strict=True)
     for row, (view, shape, (to, kept)) in enumerate(rows):
-        if view is None:
-            continue
         if view.shape != tuple(shape):
             raise ValueError(_CHANGED)
         out[(row, *to, ...)] = _castable(view[kept] if kept else view, out)
@@ -302,12 +409,17 @@ def _normalize(out: NDArray[Any]) -> None:
         np.not_equal(out.view(np.uint8), 0, out=out)
 
 
-def _count_nest(nest: Any) -> int:
+def _first_shape(nest: Any) -> list[int]:
+    """Return the lengths met on following first items, or none unless they lead to a number."""
     shape: list[int] = []
     while type(nest) in (list, tuple) and nest and len(shape) < MAX_RANK:
         shape.append(len(nest))
         nest = nest[0]
-    return math.prod(shape) if shape and type(nest) in (bool, int, float) else 0
+    return shape if type(nest) in (bool, int, float) else []
+
+
+def _within_floats(array: NDArray[Any]) -> bool:
+    return bool(array.min() >= -(2**53) and array.max() <= 2**53)
 
 
 def _read_nest(nest: Any) -> NDArray[Any] | None:

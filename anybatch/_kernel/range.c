@@ -141,23 +141,37 @@ static void widen(Range *range, const View *view)
         PyEval_RestoreThread(thread);
 }
 
-PyObject *try_value_range(PyObject *const *args)
+static bool widen_by_list(Range *range, PyObject *arrays, Py_ssize_t count)
 {
-    PyObject *arrays = args[0];
-    Py_ssize_t count = count_arrays(arrays);
-    if (count < 0)
-        return NULL;
-    Range range = {INFINITY, -INFINITY};
-    for (Py_ssize_t i = 0; i < count; i++) {
+    bool fine = true;
+    for (Py_ssize_t i = 0; fine && i < count; i++) {
         PyObject *array;
         View view;
-        bool viewed = view_item(arrays, i, count, &view, &array);
-        if (viewed)
-            widen(&range, &view);
+        if ((fine = view_item(arrays, i, count, &view, &array)))
+            widen(range, &view);
         Py_XDECREF(array);
-        if (!viewed)
-            return NULL;
     }
+    return fine;
+}
+
+static bool widen_by_picks(Range *range, PyObject *source)
+{
+    Picks picks;
+    View view;
+    bool fine = open_picks(source, &picks);
+    for (npy_intp row = 0; fine && row < picks.count; row++)
+        if ((fine = view_pick(&picks, row, &view)))
+            widen(range, &view);
+    close_picks(&picks);
+    return fine;
+}
+
+PyObject *try_value_range(PyObject *const *args)
+{
+    const Py_ssize_t count = count_arrays(args[0]);
+    Range range = {INFINITY, -INFINITY};
+    if (!(count < 0 ? widen_by_picks(&range, args[0]) : widen_by_list(&range, args[0], count)))
+        return NULL;
     /* Adding zero turns -0.0 into 0.0: which of them came first is an accident. */
     return Py_BuildValue("dd", range.low + 0.0, range.high + 0.0);
 }

@@ -1,24 +1,49 @@
 """Cutting a model's output to the size of each sample."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import array_api_compat
 
-from anybatch._errors import ShapeError, fault
+from anybatch._errors import BatchError, ShapeError, fault
 from anybatch._frameworks.lookup import owner_of, sliceable
 from anybatch._plan.placement import Index, Placement
+from anybatch._trees.containers import container_of, rebuild, with_batch_axes
+from anybatch._trees.paths import OverLimit
+from anybatch._trees.walk import fold
 
 
-def crop(
-    array: Any, path: str, placement: Placement, strides: Mapping[int, int], count: int
-) -> list[Any]:
-    """Return the part of an array for each of the first `count` rows of the field at `path`.
+def by_sample(outputs: Any, parts_of: Callable[[Any], list[Any]], count: int) -> list[Any]:
+    """Return the parts of an array, or for a container of arrays, a container for each part."""
+    arrays = []
+
+    def on_leaf(path: str, leaf: Any) -> list[Any]:
+        if not len(getattr(leaf, "shape", ())):
+            return [leaf] * count
+        arrays.append(path)
+        return parts_of(leaf)
+
+    def on_container(path: str, container: Any, parts: dict[Any, list[Any]]) -> list[Any]:
+        own = with_batch_axes(container_of(container), -1)
+        return [rebuild(own, {key: parts[key][row] for key in parts}) for row in range(count)]
+
+    try:
+        parts = fold(outputs, lambda path, container: False, on_leaf, on_container)
+    except OverLimit as limit:
+        raise limit.error("") from None
+    if not arrays:
+        found = type(outputs).__name__
+        raise BatchError(f"crop takes an array, or a container of arrays, not this {found}")
+    return parts
+
+
+def crop(array: Any, path: str, placement: Placement, strides: Mapping[int, int]) -> list[Any]:
+    """Return the part of an array for each row of the field at `path`.
 
     `strides` says, for each axis to cut, how many times smaller than the field the array is.
     """
     _check_fit(tuple(array.shape), path, placement, strides)
-    indices = _indices(len(array.shape), path, placement, strides)[:count]
+    indices = _indices(len(array.shape), path, placement, strides)
     owner = owner_of(array)
     if owner and owner.on_host(array) and not array_api_compat.is_writeable_array(array):
         # JAX has no views, and would compile a copy for each length.

@@ -1,18 +1,19 @@
 """The record of how a batch was made, and what can be asked of it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from anybatch._columns.columns import Columns
 from anybatch._emit import to_target
-from anybatch._errors import BatchError, StructureError, fault, newer_release
+from anybatch._errors import BatchError, ShapeError, StructureError, fault, newer_release
 from anybatch._fill.added import cast_table
 from anybatch._frameworks.adapter import Adapter
-from anybatch._frameworks.lookup import resolve
-from anybatch._layout.crop import crop
-from anybatch._layout.record import NO_BATCH, Record, format_of, placement_in, record_of
+from anybatch._frameworks.lookup import resolve, sliceable
+from anybatch._layout.crop import by_sample, crop
+from anybatch._layout.record import NO_BATCH, Record, placement_in, record_of
 from anybatch._options.arguments import whole_number, whole_numbers
 from anybatch._plan import table_cast
 from anybatch._plan.placement import Placement
@@ -20,14 +21,15 @@ from anybatch._plan.plan import Plan
 from anybatch._trees.paths import nearest, prefixes
 from anybatch._workers.process import in_worker
 
-_NEWEST_FORMAT = 2
+_FORMAT = 3
 
 
 class Layout:
     """How a batch was made: small, picklable, and returned under `return_layout=True`.
 
     It holds sizes, not masks or data. Its methods build arrays in the batch's framework, with an
-    entry for each of the batch's `B` rows, filler included.
+    entry for each of the batch's `B` rows, filler included. For a batch of groups they have a
+    leading axis too. Of a field under `inner`, they describe the outermost `Concat`.
     """
 
     __module__ = "anybatch"
@@ -36,6 +38,7 @@ class Layout:
     _count: int
     _rows: int
     _root: Record
+    _groups: Sequence["Layout"] = ()
 
     def __init__(self) -> None:
         raise BatchError("a Layout comes from a call with return_layout=True")
@@ -45,15 +48,16 @@ class Layout:
         return self._count
 
     def __repr__(self) -> str:
-        return f"<Layout of {self._count} samples in {self._rows} rows>"
+        groups = f"{len(self._groups)} groups of " if self._groups else ""
+        return f"<Layout of {self._count} samples in {groups}{self._rows} rows>"
 
     def shapes(self, path: str) -> Any:
         """Return each sample's size after truncation, as `(B, rank)`."""
-        return self._emit(path, self._placement(path).sizes())
+        return self._table(path, lambda one: one._placement(path).sizes())
 
     def starts(self, path: str) -> Any:
         """Return where each sample starts in its row, or under `Concat` in the whole array."""
-        return self._emit(path, self._placement(path).starts())
+        return self._table(path, lambda one: one._placement(path).starts())
 
     def mask(self, path: str) -> Any:
         """Return a mask over the batch axis and the padded axes that is false on padding.
@@ -64,25 +68,22 @@ class Layout:
         placement = self._placement(path)
         if placement.concat is not None and not placement.sized:
             raise fault(BatchError, path, "is concatenated, so it has offsets, not a mask")
-        return self._emit(path, placement.mask())
+        return self._table(path, lambda one: one._placement(path).mask())
 
     def offsets(self, path: str) -> Any:
         """Return where each sample of a concatenated field starts and the last ends: `(B + 1,)`."""
         placement = self._placement(path)
         if placement.concat is None:
             raise fault(BatchError, path, "is not concatenated, so it has a mask, not offsets")
-        return self._emit(path, placement.offsets())
+        return self._table(path, lambda one: one._placement(path).offsets())
 
     def present(self, path: str) -> Any:
         """Return which rows had a value other than `None` for a field, as `(B,)`."""
-        present = np.arange(self._rows) < self._count
-        for record in self._find(path, below_none=True):
-            present[list(record["gaps"])] = False
-        return self._emit(path, present)
+        return self._table(path, lambda one: one._present(path))
 
     def row_mask(self) -> Any:
         """Return which rows are real samples, as `(B,)`."""
-        return self._emit("", np.arange(self._rows) < self._count)
+        return self._table("", lambda one: np.arange(one._rows) < one._count)
 
     def crop(
         self,
@@ -93,43 +94,68 @@ class Layout:
     ) -> list[Any]:
         """Cut a model's output into one part per real sample, each of that sample's size.
 
-        The parts are views, where the framework has such.
+        The parts are views, where the framework has such. Under `inner`, a sample's part is a list
+        with a part for each item, and the axes are the items' own; with none to cut, as for one
+        score per item, it is one array. A batch of groups gives a list of parts for each group.
 
         Args:
-            array: Any framework's array, with the batch's rows, or concatenated as `like` is.
+            array: Any framework's array, with the batch's rows, or concatenated as `like` is. A
+                container of such gives a container for each sample, with its scalars as they are.
             like: The path of the field whose sizes to cut to.
             axes: The axes to cut, counted without the batch axis in both arrays. Negative ones
                 suit arrays of different rank. They default to the rule's.
             stride: How many times smaller than the field the array is, rounding up: an int, or one
                 for each of those axes.
         """
-        placement = self._placement(like)
-        if not hasattr(array, "shape"):
-            raise BatchError(f"crop takes an array, not a {type(array).__name__}")
-        rank = placement.shapes.shape[1]
-        cut = self._axes_to_cut(like, axes, rank)
+        if self._groups:
+            entries = range(len(self._groups))
+            parts = by_sample(array, lambda one: _entries(one, entries), len(entries))
+            return [
+                own.crop(part, like, axes, stride)
+                for own, part in zip(self._groups, parts, strict=True)
+            ]
+        self._placement(like)
+        return by_sample(array, lambda one: self._cropped(one, like, axes, stride), self._count)
+
+    def __getstate__(self) -> dict[str, Any]:
+        sizes = {"count": self._count, "rows": self._rows}
+        return {
+            "format": _FORMAT,
+            "target": self._target,
+            **sizes,
+            "root": self._root,
+            "groups": self._groups,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["format"] > _FORMAT:
+            raise newer_release("Layout", f"format {state['format']}")
+        self._target, self._root = resolve(state["target"]), state["root"]
+        self._count, self._rows = state["count"], state["rows"]
+        self._groups = state.get("groups", ())
+
+    def _cropped(self, array: Any, like: str, axes: Any, stride: Any) -> list[Any]:
+        record = self._find(like)[-1]
+        *outer, placement = [placement_in(one) for one in (*record.get("outer", ()), record)]
+        is_per_item = len(array.shape) == 1 and placement.concat is None
+        if outer and (is_per_item or (axes is not None and np.size(axes) == 0)):
+            placement, axes = outer.pop(), 0
+        cut = self._axes_to_cut(like, axes, placement.shapes.shape[1])
         strides = whole_numbers("stride", stride, least=1)
         if not isinstance(strides, tuple):
             strides = (strides,) * len(cut)
         if len(strides) != len(cut):
             raise BatchError(f"stride={strides} needs one entry for each of the axes {cut}")
-        return crop(array, like, placement, dict(zip(cut, strides, strict=True)), self._count)
+        parts = crop(array, like, placement, dict(zip(cut, strides, strict=True)))
+        for level in reversed(outer):
+            parts = [parts[start:stop] for start, stop in pairwise(level.offsets().tolist())]
+        return parts[: self._count]
 
-    def __getstate__(self) -> dict[str, Any]:
-        sizes = {"count": self._count, "rows": self._rows}
-        # The lowest that will do, so that an older release opens all that it can.
-        return {
-            "format": format_of(self._root),
-            "target": self._target,
-            **sizes,
-            "root": self._root,
-        }
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if state["format"] > _NEWEST_FORMAT:
-            raise newer_release("Layout", f"format {state['format']}")
-        self._target, self._root = resolve(state["target"]), state["root"]
-        self._count, self._rows = state["count"], state["rows"]
+    def _present(self, path: str) -> Any:
+        present = np.arange(self._rows) < self._count
+        for record in self._find(path, below_none=True):
+            present[list(record["gaps"])] = False
+        return present
 
     def _axes_to_cut(self, like: str, axes: Any, rank: int) -> tuple[int, ...]:
         if axes is None:
@@ -141,9 +167,11 @@ class Layout:
         listed = axes if isinstance(axes, Sequence) else [axes]
         return tuple(whole_number("axes", axis) for axis in listed)
 
-    def _emit(self, path: str, table: Any) -> Any:
-        """Return a NumPy table as an array of the batch's framework."""
-        splits_like_the_batch = len(table) == self._rows and len(self._target.shards) <= 1
+    def _table(self, path: str, make: Callable[["Layout"], Any]) -> Any:
+        """Return the table that `make` gives for this layout or its groups, as the target's."""
+        table = np.stack(list(map(make, self._groups))) if self._groups else make(self)
+        has_the_first_axis = len(table) == (len(self._groups) or self._rows)
+        splits_like_the_batch = has_the_first_axis and len(self._target.shards) <= 1
         target = self._target if splits_like_the_batch else self._target.unsharded()
         cast = table_cast(table.dtype, {}, target)
         table = cast_table(table, cast, path, target)
@@ -153,7 +181,7 @@ class Layout:
         record = self._find(path)[-1]
         if record["kind"] != "array":
             raise fault(StructureError, path, "is not an array in this batch")
-        return placement_in(record)
+        return placement_in((*record.get("outer", ()), record)[0])
 
     def _find(self, path: str, below_none: bool = False) -> list[Record]:
         """Return the records from the root down to a path, or to a field above it with no value."""
@@ -168,8 +196,16 @@ class Layout:
 
 def layout_of(columns: Columns, plan: Plan) -> Layout:
     """Return the layout of a planned batch."""
-    root = record_of(columns.tree, columns, plan)
+    root = record_of(columns.program.tree, columns, plan)
     return _layout(plan.schema.target, plan.sample_count, plan.row_count, root)
+
+
+def layout_of_groups(groups: Sequence[Columns], plans: Sequence[Plan]) -> Layout:
+    """Return the layout of a planned batch of groups."""
+    each = list(map(layout_of, groups, plans))
+    layout = _layout(each[0]._target, sum(map(len, each)), each[0]._rows, each[0]._root)
+    layout._groups = each
+    return layout
 
 
 def empty_layout(target: Adapter | None) -> Layout:
@@ -182,6 +218,13 @@ def _layout(target: Adapter, sample_count: int, row_count: int, root: Record) ->
     layout._target, layout._root = target, root
     layout._count, layout._rows = sample_count, row_count
     return layout
+
+
+def _entries(array: Any, entries: range) -> list[Any]:
+    if array.shape[0] != len(entries):
+        raise ShapeError(f"crop takes a leading axis of {len(entries)} groups, not {array.shape}")
+    whole = sliceable(array)
+    return [whole[entry, ...] for entry in entries]
 
 
 def _chains(path: str, chain: list[Record]) -> Iterator[tuple[str, list[Record]]]:

@@ -7,10 +7,14 @@ there, and to false if it was absent. What may differ between samples is stored 
 
 A *form* says what one value was: `("array", dtype, shape)`, with a shape only inside a list;
 `("empty", dtype)` for shape `(0,)` beside a higher rank; `("scalar", dtype)`; `("number", type)`;
-or `("list", runs of forms)`, likewise `"tuple"`.
+or `("list", runs of forms)`, likewise `"tuple"`. A `None` in a list is `("none", None)`.
+
+Three keys may be absent, as they are before format 3. An array's `"outer"` has, for each `Concat`
+around its rule, the `"placement"` of the items and the `"forms"` of what held them; its own forms
+are then the items'. Its `"truncate"` is the end that is cut. A container's `"listed"` says that it
+was a list of mappings, so many lists deep.
 """
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain, groupby, repeat
@@ -18,23 +22,17 @@ from typing import Any
 
 import numpy as np
 
-from anybatch._columns.columns import (
-    Branch,
-    Column,
-    Columns,
-    Gapped,
-    Kept,
-    Nest,
-    Node,
-    Nothing,
-    Shared,
-    Slot,
-)
+from anybatch._columns.columns import Column, Columns, Levels, Nest
+from anybatch._columns.items import capped, cut
+from anybatch._columns.sources import read_one_by_one
+from anybatch._columns.tree import Branch, Gapped, Kept, Node, Nothing, Shared, Slot
 from anybatch._dtypes.names import dtype_of
 from anybatch._frameworks.lookup import owner_of
 from anybatch._kernel import kernel
-from anybatch._plan.placement import Placement, Shift
+from anybatch._plan.placement import Placement, Shift, outlines_of
 from anybatch._plan.plan import FieldPlan, Plan
+from anybatch._storage.lists import Lists
+from anybatch._storage.store import Selection
 from anybatch._trees.containers import DICT, container_of, split
 from anybatch._trees.kept import is_number_list
 from anybatch._trees.walk import map_tree
@@ -52,18 +50,20 @@ def record_of(node: Node, columns: Columns, plan: Plan) -> Record:
     """Return the record of one node of a batch's tree, with those of its children."""
     record: Record
     if type(node) is Gapped:
-        return record_of(node.node, columns, plan) | {"gaps": node.gaps}
+        lacking, were_none = columns.found[node.place]
+        gaps = dict(zip(lacking.each_row(), were_none, strict=True))
+        return record_of(node.node, columns, plan) | {"gaps": gaps}
     if type(node) is Branch:
         children = {key: record_of(child, columns, plan) for key, child in node.children.items()}
-        record = _container(node) | {"children": children}
+        record = _container(node, columns.found[node.place][1]) | {"children": children}
     elif type(node) is Slot and node.field is not None and node.what == "values":
-        record = _array(columns.fields[node.field], plan.fields[node.field])
+        return _array(columns.fields[node.field], plan.fields[node.field], plan.sample_count)
     elif type(node) is Slot:
         record = {"kind": "added"}
     elif type(node) is Nothing:
         record = {"kind": "dropped" if node.dropped else "none"}
     elif type(node) is Kept:
-        record = _kept(node)
+        record = _kept(node, columns.by_row(node.place))
     else:
         record = {"kind": "same" if type(node) is Shared else "made"}
     return record | {"gaps": {}}
@@ -81,37 +81,10 @@ def placement_in(record: Record) -> Placement:
         **{name: stored[name] for name in _STORED_AS_IT_IS},
         shapes=stored["shapes"],
         row_count=stored["count"],
-        rows=stored["rows"],
+        rows=None if stored["rows"] is None else np.array(stored["rows"], np.int64),
         filler_from=int(stored["shapes"][:, stored["concat"]].sum()) if sized else None,
         shift=shift,
     )
-
-
-def format_of(record: Record) -> int:
-    """Return the lowest format that holds a record and those of its children."""
-    if _needs_format_2(record):
-        return 2
-    return max(map(format_of, record.get("children", {}).values()), default=1)
-
-
-def _needs_format_2(record: Record) -> bool:
-    match record:
-        case {"kind": "same"} | {"lists": _} | {"placement": {"sentinel": _} | {"sized": _}}:
-            return True
-        case {"placement": {"shifts": [list(), *_]}}:  # one for each entry
-            return True
-        case {"kind": "added", "gaps": gaps}:  # in a field that a record declares
-            return bool(gaps)
-        case {"containers": [(_, 0)]}:  # only the example has it
-            return True
-        case {"containers": runs} if any(_has_new_context(*own) for (own, _), _ in runs):
-            return True
-    return any(form[0] == "empty" for form, _ in record.get("forms", ()))
-
-
-def _has_new_context(cls: type, context: Any) -> bool:
-    """Tell a tensorclass or a class from a pytree registry, which format 1 would build wrongly."""
-    return context is not None and cls is not defaultdict
 
 
 def expand(runs: Runs) -> Iterator[Any]:
@@ -123,54 +96,71 @@ def _runs(items: Iterable[Any]) -> Runs:
     return tuple((item, len(list(run))) for item, run in groupby(items))
 
 
-def _container(branch: Branch) -> Record:
+def _container(branch: Branch, values: Any) -> Record:
     def own(value: Any) -> tuple[Any, Any]:
         # Only where order counts in a comparison does a sample's own order of keys matter.
         ordered = hasattr(value, "move_to_end")
         return container_of(value), tuple(split(value)) if ordered else None
 
-    if branch.values is None:
-        containers: Runs = (((DICT, None), len(branch.holders.indices)),)
-    elif not branch.values:
-        containers = (((branch.container, None), 0),)
-    else:
-        containers = _runs(map(own, branch.values))
-    path, bare = branch.site.path, branch.bare
-    return {"kind": "container", "path": path, "bare": bare, "containers": containers}
+    record = {"kind": "container", "path": branch.site.path, "bare": branch.bare}
+    if branch.bare or not len(values):
+        container = DICT if branch.bare else branch.container
+        return record | {"containers": (((container, None), len(values)),)}
+    if type(values) is not Selection:
+        return record | {"containers": _runs(map(own, values))}
+    containers = (((values.store.container, None), len(values)),)
+    return record | {"containers": containers, "listed": values.store.listed}
 
 
-def _kept(kept: Kept) -> Record:
+def _kept(kept: Kept, values: list[Any]) -> Record:
     """Return the record of a per-sample list, with the forms of the lists that become arrays."""
     if not (kept.converted and kept.site.rule.convert == "all"):
         return {"kind": "kept"}
-    lists: list[dict[str, Any]] = [{} for _ in kept.values]
+    lists: list[dict[str, Any]] = [{} for _ in values]
 
     def note(forms: dict[str, Any], path: str, node: Any) -> Any:
         if is_number_list(node):
             forms[path] = _form(node, None)
         return node
 
-    for forms, value in zip(lists, kept.values, strict=True):
+    for forms, value in zip(lists, values, strict=True):
         map_tree(partial(note, forms), value, is_leaf=lambda path, node: is_number_list(node))
     return {"kind": "kept", "lists": _runs(lists)} if any(lists) else {"kind": "kept"}
 
 
-def _array(column: Column, field: FieldPlan) -> Record:
+def _array(column: Column, field: FieldPlan, sample_count: int) -> Record:
+    placement, outermost = field.placement, (*column.outer, column)[0]
+    if _must_be_read_by_row(column):
+        by_row = read_one_by_one(column.site, column.holders, list(column.values))
+        column = (capped(by_row) if column.site.reshapes else by_row)._replace(outer=column.outer)
+        placement = placement._replace(outlines=outlines_of(column))
+    outer = zip(column.outer, field.outer, strict=True)
+    held = set(outermost.holders.each_row()) if len(outermost.shapes) < sample_count else None
     return {
         "kind": "array",
         "path": column.site.path,
         "dtype": field.schema.cast.dtype,
         "axes": field.schema.given_axes,
-        "placement": _stored(field.placement),
+        "placement": _stored(placement),
         "forms": _forms(column),
+        "outer": [{"placement": _stored(own), "forms": _holding(counts)} for counts, own in outer],
+        "truncate": getattr(outermost.rule, "truncate", None),
+        "gaps": {} if held is None else {r: True for r in range(sample_count) if r not in held},
     }
+
+
+def _must_be_read_by_row(column: Column) -> bool:
+    """Tell whether a column was read in a way that doesn't show the form of each value."""
+    if type(column.values) is Selection and type(column.values.store) is Lists:
+        return not (column.values.store.numeric and column.rank == 1)
+    return type(column.sources) is Levels
 
 
 def _stored(placement: Placement) -> dict[str, Any]:
     stored = {name: getattr(placement, name) for name in _STORED_AS_IT_IS}
     stored["shapes"] = placement.shapes.copy()
     stored["count"] = placement.row_count
-    stored["rows"] = None if placement.rows is None else list(placement.rows)
+    stored["rows"] = None if placement.rows is None else placement.rows.tolist()
     stored["shifts"] = None
     if shift := placement.shift:
         stored["shifts"] = (shift.offsets if shift.per_entry else shift.offsets[:, 0]).tolist()
@@ -182,19 +172,33 @@ def _stored(placement: Placement) -> dict[str, Any]:
 
 
 def _forms(column: Column) -> Runs:
-    sources = column.sources
-    if type(column.values) is list or column.blank:
-        dense = isinstance(sources, np.ndarray)
-        pairs = zip(list(column.values), repeat(None) if dense else sources, strict=False)
-        return _runs([_form(value, source) for value, source in pairs])
-    # A table's column, whose rows are NumPy's scalars or any framework's arrays.
-    scalars = sources.ndim == 1 and isinstance(column.values, np.ndarray)
-    form = ("scalar", sources.dtype) if scalars else ("array", sources.dtype, None)
-    return ((form, len(sources)),)
+    values = column.values
+    if type(values) is Selection:  # a table's rows are alike, but for their sizes
+        return ((_form(values[0], column.source(0)), len(values)),) if len(values) else ()
+    if column.site.reshapes and column.rank:
+        axis = column.site.rule.axis % column.rank
+        values = [cut(v, axis, column.site) if isinstance(v, list | tuple) else v for v in values]
+    are_numbers = not column.rank and set(kernel.types(values)) <= set(_NUMBERS)
+    pairs = zip(values, repeat(None) if are_numbers else column.sources, strict=False)
+    return _runs([_form(value, source) for value, source in pairs])
+
+
+def _holding(counts: Column) -> Runs:
+    """Return the forms of values that were split into items: a list, a tuple or an array."""
+
+    def form(value: Any) -> tuple[Any, ...]:
+        if isinstance(value, list | tuple):
+            return ("tuple" if isinstance(value, tuple) else "list",)
+        array = value if owner_of(value) else np.asarray(value)
+        return "array", dtype_of(array), tuple(array.shape[1:])
+
+    return _runs([form(value) for value in counts.values])
 
 
 def _form(value: Any, source: Any, in_list: bool = False) -> tuple[Any, ...]:
     """Describe a value. `source` is what was read from it, if that says anything more."""
+    if value is None:
+        return "none", None
     if isinstance(value, np.generic):
         return "scalar", value.dtype
     if isinstance(value, _NUMBERS):
@@ -210,5 +214,5 @@ def _form(value: Any, source: Any, in_list: bool = False) -> tuple[Any, ...]:
     types = kernel.types(list(value))
     if len(types) == 1 and types[0] in _NUMBERS:
         return kind, ((("number", types[0]), len(value)),)
-    parts = source if type(source) is Nest else repeat(None)
+    parts = chain(source if type(source) is Nest else (), repeat(None))
     return kind, _runs([_form(item, part, True) for item, part in zip(value, parts, strict=False)])

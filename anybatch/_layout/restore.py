@@ -1,5 +1,6 @@
 """Giving the values of one batched array back their own shapes, dtypes and Python types."""
 
+from itertools import pairwise
 from typing import Any
 
 import array_api_compat
@@ -33,7 +34,16 @@ def restore(array: Any, record: Record, target: Adapter) -> list[Any]:
         whole = _unshifted(whole, placement, placement.shift, record["dtype"])
     restorer = _Restorer(placement, owner)
     each = zip(placement.homes(), expand(record["forms"]), placement.shapes.tolist(), strict=True)
-    return [restorer.value(whole[home], form, shape, 0) for home, form, shape in each]
+    values = [restorer.value(whole[home], form, shape, 0) for home, form, shape in each]
+    for outer in reversed(record.get("outer", ())):
+        items = dict(zip(placement.each_row(), values, strict=True))  # the others were `None`
+        placement = placement_in(outer)
+        ends = pairwise([0, *placement.shapes[:, 0].cumsum().tolist()])
+        parts = zip(ends, expand(outer["forms"]), strict=True)
+        values = [
+            restorer.holding(list(map(items.get, range(*span))), form) for span, form in parts
+        ]
+    return values
 
 
 def restore_list(array: Any, form: tuple[Any, ...]) -> Any:
@@ -71,6 +81,8 @@ class _Restorer:
         if kind == "array":
             part = room[self.placement.windows(form[2] or shape, axis)[1]]
             return self._array(part, detail)
+        if kind == "none":
+            return None
         if kind == "empty":
             return self._array(np.empty(0, detail), detail)
         if kind == "scalar":
@@ -88,6 +100,19 @@ class _Restorer:
             placed = enumerate(forms[kept], there.start)
             items = [self.value(room[at, ...], item, (), axis + 1) for at, item in placed]
         return tuple(items) if kind == "tuple" else items
+
+    def holding(self, items: list[Any], form: tuple[Any, ...]) -> Any:
+        """Return items in the list, tuple or array that they came in."""
+        if form[0] != "array" or any(item is None for item in items):
+            return tuple(items) if form[0] == "tuple" else items
+        owner = owner_of(items[0]) if items else None
+        if owner and not owner.on_host(items[0]):
+            return array_api_compat.array_namespace(items[0]).stack(items)
+        _, dtype, item_shape = form
+        stacked = (
+            np.stack(list(map(to_host, items))) if items else np.empty((0, *item_shape), dtype)
+        )
+        return self._array(stacked, dtype)
 
     def _array(self, part: Any, own: DType) -> Any:
         dtype = self.owner.dtype_for(canonical(own)) if self.owner else own

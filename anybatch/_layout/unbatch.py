@@ -4,13 +4,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from anybatch._errors import BatchError, StructureError, fault
+from anybatch._frameworks.lookup import sliceable
 from anybatch._layout.layout import Layout
 from anybatch._layout.record import Record, expand
 from anybatch._layout.restore import restore, restore_list
 from anybatch._layout.rows import batch_size, split_rows
-from anybatch._trees.containers import is_record, rebuild, split
+from anybatch._trees.containers import Container, container_of, is_record, rebuild, split
 from anybatch._trees.kept import copied
-from anybatch._trees.kinds import ABSENT, ARRAY, CONTAINERS, kind_of
+from anybatch._trees.kinds import ABSENT, ARRAY, CONTAINERS, LIST, MAPPING, RECORD, TUPLE, kind_of
 from anybatch._trees.paths import child_path
 from anybatch._trees.walk import map_tree
 
@@ -22,6 +23,8 @@ def unbatch(batch: Any, layout: Layout | None = None) -> list[Any]:
     containers and absent keys, and lose added keys, filler and shifts. Keys that were popped from
     the batch are left out, and keys that were put in are split by row.
 
+    A batch of groups gives a list of samples for each group.
+
     Without a layout, every array is split along its first axis, into views.
     """
     if layout is None:
@@ -30,7 +33,23 @@ def unbatch(batch: Any, layout: Layout | None = None) -> list[Any]:
         return split_rows(batch, "", batch_size(batch))
     if not isinstance(layout, Layout):
         raise BatchError(f"layout must be a Layout, not a {type(layout).__name__}")
+    if layout._groups:
+        numbered = enumerate(layout._groups)
+        return [unbatch(_entry(batch, own._root, number), own) for number, own in numbered]
     return _samples(batch, layout._root, list(range(len(layout))), layout, "")
+
+
+def _entry(value: Any, record: Record | None, number: int) -> Any:
+    """Return one group's part of a field. One that was put into the batch has no record."""
+    kind = record["kind"] if record else None
+    if kind == "container" or (kind is None and kind_of(value) in (MAPPING, TUPLE, RECORD)):
+        children = _children(value, record, record["path"]) if record else split(value)
+        records = record["children"] if record else {}
+        entries = {key: _entry(child, records.get(key), number) for key, child in children.items()}
+        return rebuild(container_of(value), entries)
+    if kind == "same" or kind_of(value) not in (ARRAY, LIST):
+        return value
+    return value[number] if isinstance(value, list) else sliceable(value)[number, ...]
 
 
 def _samples(value: Any, record: Record, rows: list[int], layout: Layout, path: str) -> list[Any]:
@@ -87,8 +106,26 @@ def _containers(
         fields = {key: columns[key][place] for key in keys}
         if is_record(container[0]) and not isinstance(value, Mapping):
             fields = {key: None if field is ABSENT else field for key, field in fields.items()}
-        samples.append(rebuild(container, {k: v for k, v in fields.items() if v is not ABSENT}))
+        fields = {key: field for key, field in fields.items() if field is not ABSENT}
+        samples.append(_as_listed(container, fields, record.get("listed", 0), _cuts_left(record)))
     return samples
+
+
+def _as_listed(container: Container, fields: dict[Any, Any], depth: int, cuts_left: bool) -> Any:
+    """Build a container, or from fields that are lists `depth` deep, as many lists of them."""
+    if not depth:
+        return rebuild(container, fields)
+    lists = {key: field for key, field in fields.items() if kind_of(field) in (ARRAY, LIST)}
+    # Truncation cuts arrays, but not the lists that are kept beside them.
+    count = min(map(len, lists.values()), default=0)
+    starts = {key: len(field) - count if cuts_left else 0 for key, field in lists.items()}
+    items = [{key: lists[key][start + at] for key, start in starts.items()} for at in range(count)]
+    return [_as_listed(container, item, depth - 1, cuts_left) for item in items]
+
+
+def _cuts_left(record: Record) -> bool:
+    children = record.get("children", {}).values() if record.get("listed") else ()
+    return record.get("truncate") == "left" or any(map(_cuts_left, children))
 
 
 def _children(value: Any, record: Record, path: str) -> dict[Any, Any]:

@@ -16,6 +16,7 @@ from anybatch._options.rules import (
     Drop,
     Pad,
     as_tuple,
+    levels,
     linked_to,
     size_options,
 )
@@ -93,8 +94,9 @@ class Options:
         """Return the fields that others depend on, and check that their rules suit that."""
         paths = []
         for pattern, rule in self.rules.items():
-            if type(rule) is Pad and rule.like is not None:
-                paths.append(self.sites.leader(rule.like).path)
+            innermost = levels(rule)[-1]
+            if type(innermost) is Pad and (like := innermost.like) is not None:
+                paths.append(self.sites.leader(like).path)
             elif type(rule) is Concat:
                 for path in linked_to(rule):
                     if not isinstance(self.sites.at(path).rule, ArrayRule):

@@ -42,7 +42,7 @@ class _Rule:
         return hash(self._key)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Through the constructor, so that a release which lacks an argument refuses it.
+        # Through the constructor, so that arguments added since a pickle was made get defaults.
         return partial(type(self), **given(self)), ()
 
     def __repr__(self) -> str:
@@ -218,6 +218,10 @@ class Concat(_Rule):
             first filler element that it can point at. Under `shift` it must be negative, and
             entries that equal it are not shifted.
         dtype: The dtype of the result, as for `Stack`.
+        inner: A `Stack`, `Pad` or `Concat` for the items along each sample's first axis. It batches
+            the items of all samples as if they were the samples. The keys above then count items.
+        max_length: The most elements, or items, that one sample may have.
+        truncate: The end to cut from a sample that has more. Without it, that is an error.
     """
 
     __module__ = "anybatch"
@@ -234,6 +238,9 @@ class Concat(_Rule):
     buckets: Sequence[int] | None = None
     value: Any = None
     dtype: Any = None
+    inner: "Stack | Pad | Concat | None" = None
+    max_length: int | None = None
+    truncate: Literal["right", "left"] | None = None
 
     def __post_init__(self) -> None:
         self._set("axis", whole_number("axis", self.axis))
@@ -247,6 +254,31 @@ class Concat(_Rule):
             self._check_value()
         if self.shift is not None:
             self._check_shift()
+        one_of("truncate", self.truncate, (None, "right", "left"))
+        if self.max_length is not None:
+            self._set("max_length", whole_number("max_length", self.max_length, least=0))
+        elif self.truncate:
+            raise BatchError("truncate needs a limit to cut at: give max_length")
+        if self.inner is not None:
+            self._check_inner()
+
+    def _check_inner(self) -> None:
+        if type(self.inner) not in (Stack, Pad, Concat):
+            raise BatchError(f"inner must be a Stack, Pad or Concat, not {self.inner!r}")
+        if self.axis != 0:
+            raise BatchError("inner takes the items along a sample's first axis, so axis must be 0")
+        if self.shift is not None or getattr(self.inner, "shift", None) is not None:
+            raise BatchError(
+                "shift can't be used with inner. Put the indices in a field of their own"
+            )
+        names = [
+            f"<key>_{what}" if name is True else name
+            for rule in levels(self)
+            for what, name in added_keys(rule)
+        ]
+        if len(set(names)) < len(names):
+            repeated = max(names, key=names.count)
+            raise BatchError(f"a rule and its inner rule both add {repeated!r}. Name one of them")
 
     def _check_shift(self) -> None:
         if isinstance(self.shift, list | tuple) and self.shift:
@@ -312,6 +344,18 @@ def changed(rule: R, **arguments: Any) -> R:
     return type(rule)(**kept)
 
 
+def levels(rule: Rule) -> list[Any]:
+    """Return a rule and the `inner` rules below it, each with the dtype and value from above."""
+    if type(rule) is not Concat or rule.inner is None:
+        return [rule]
+    inner, above = rule.inner, {"dtype": rule.dtype, "value": rule.value}
+    if rule.value is not None and type(inner) is Stack:
+        inner = Pad(axes=(), dtype=inner.dtype)  # which is a stack that has a value for filler
+    own = given(inner)
+    inherited = {k: v for k, v in above.items() if v is not None and own.get(k) is None}
+    return [rule, *levels(changed(inner, **inherited) if inherited else inner)]
+
+
 def added_keys(rule: Rule) -> tuple[tuple[str, bool | str], ...]:
     """Return what a rule adds beside its field, each with the name asked for."""
     whats = _ADDED_KEYS[type(rule).__name__] if isinstance(rule, Pad | Concat) else ()
@@ -320,6 +364,8 @@ def added_keys(rule: Rule) -> tuple[tuple[str, bool | str], ...]:
 
 def linked_to(rule: Rule) -> tuple[str, ...]:
     """Return the paths of the fields that a rule depends on, by `like` or `shift`."""
+    if isinstance(rule, Concat) and rule.inner is not None:
+        return linked_to(rule.inner)
     if isinstance(rule, Pad) and rule.like is not None:
         return (rule.like,)
     if isinstance(rule, Concat) and rule.shift is not None:

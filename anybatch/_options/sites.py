@@ -5,9 +5,20 @@ from copy import copy
 from functools import cached_property
 from typing import Any
 
-from anybatch._errors import BatchError
-from anybatch._options.rules import ArrayRule, Concat, Drop, Pad, Rule, Same, Stack, added_keys
-from anybatch._trees.paths import Patterns, prefixes
+from anybatch._errors import BatchError, Fix
+from anybatch._options.rules import (
+    ArrayRule,
+    Concat,
+    Drop,
+    Pad,
+    Rule,
+    Same,
+    Stack,
+    added_keys,
+    changed,
+    levels,
+)
+from anybatch._trees.paths import Loose, Patterns, prefixes
 
 _STACK, _PAD = Stack(), Pad()
 _SPARE_CHILDREN = 64  # remembered beyond those in use: samples may bring new keys for ever
@@ -26,6 +37,12 @@ class Site:
         added: The keys that the rule adds, each as what it holds and the name asked for.
         whole: Whether a value here is taken as it is: kept, dropped, shared or given to a function.
         alone: Whether this stands for one array inside a kept value, which gets no batch axis.
+        takes_records: Whether a list of mappings here is read as a mapping of lists.
+        takes_nulls: Whether `None` in a list of numbers here is a masked cell.
+        inner: The site of the items here, if the rule has an `inner` one. It has the same path.
+        outer: For such a site, the one around it.
+        level: How many are around it.
+        reshapes: Whether the rule splits the values into items, or caps their length.
     """
 
     def __init__(
@@ -33,6 +50,7 @@ class Site:
         path: str,
         rules: Patterns[Rule],
         modes: Patterns[str],
+        keys: Patterns[bool],
         parent: "Site | None",
         default: Rule = _STACK,
     ) -> None:
@@ -45,16 +63,47 @@ class Site:
         self.explicit: bool = self.matched or bool(parent and parent.explicit)
         inherited_rule = parent.rule if parent else default
         self.rule: Any = inherited_rule if own_rule is None else own_rule
-        self.added = added_keys(self.rule)
         inherited_mode = parent.missing if parent else "error"
         self.missing: str = modes.get(path) or inherited_mode
         always_a_list = parent is not None and modes.exact.get(path) == "keep"
         self.whole = always_a_list or not isinstance(self.rule, ArrayRule)
         self.alone = False
-        self._rules, self._modes = rules, modes
+        self.takes_records = bool(parent and not self.whole and keys.get(path))
+        masks = type(self.rule) is Pad and bool(self.rule.mask)
+        has_items = type(self.rule) is Concat and self.rule.inner is not None
+        self.takes_nulls = masks or has_items or bool(parent and self.named)
+        self._rules, self._modes, self._keys = rules, modes, keys
         self._children: dict[str, Site] = {}
         self._width = 0  # the number of keys in the latest container
         self._latest: tuple[tuple[str, ...], list[tuple[int, Site]]] = (), []
+        self.outer: Site | None = None
+        self.level = 0
+        self._take(self.rule)
+
+    def _take(self, rule: Any) -> None:
+        """Make a rule this site's own, with all that follows from it."""
+        for derived in ("scalar_rule", "inside_kept", "in_records", "static"):
+            vars(self).pop(derived, None)
+        self.rule, self.added = rule, added_keys(rule)
+        self.inner: Site | None = None
+        self.reshapes = type(rule) is Concat and (rule.inner, rule.max_length) != (None, None)
+        if self.reshapes and rule.inner is not None:
+            inner = copy(self)
+            inner.outer, inner.level = self, self.level + 1
+            inner._take(levels(rule)[1])
+            self.inner = inner
+
+    @property
+    def levels(self) -> list["Site"]:
+        """This site, and those of the items inside."""
+        return [self, *self.inner.levels] if self.inner else [self]
+
+    def fix(self, effect: str, rule: Any = None, /, **arguments: Any) -> Fix:
+        """Return the fix that gives this site another rule, or its own with other arguments."""
+        rule = changed(rule or self.rule, **arguments)
+        if self.outer:
+            return self.outer.fix(effect, inner=rule)
+        return Fix.rule(self.path, rule, effect)
 
     def child(self, key: Hashable) -> "Site":
         """Return the site one step below. It is mostly, but not always, the same object."""
@@ -64,7 +113,7 @@ class Site:
             if len(self._children) > 2 * self._width + _SPARE_CHILDREN:
                 self._children = {}
             path = f"{self.path}.{step}" if self.depth else step
-            site = self._children[step] = Site(path, self._rules, self._modes, self)
+            site = self._children[step] = Site(path, self._rules, self._modes, self._keys, self)
         return site
 
     def children(self, keys: tuple[Hashable, ...]) -> list[tuple[int, "Site"]]:
@@ -95,9 +144,17 @@ class Site:
     def inside_kept(self) -> "Site":
         """The site of each array that `Keep(convert=True)` converts here."""
         site = copy(self)
-        site.rule = site.scalar_rule = _STACK
-        site.added = ()
+        site._take(_STACK)
         site.alone = True
+        return site
+
+    @cached_property
+    def in_records(self) -> "Site":
+        """This site for a field of a list of mappings, whose values are lists that make arrays."""
+        site = copy(self)
+        site.matched = site.takes_nulls = True
+        site.takes_records = not self.whole
+        site._take(self.rule)
         return site
 
     @cached_property
@@ -106,7 +163,8 @@ class Site:
         if self.matched or self.whole:
             return self
         site = copy(self)
-        site.rule, site.added, site.whole = Same(), (), True
+        site._take(Same())
+        site.whole, site.takes_records = True, False
         return site
 
 
@@ -122,11 +180,14 @@ class Sites:
 
     def __init__(self, rules: Mapping[str, Rule], missing: Mapping[str, str], pad: bool) -> None:
         rule_patterns, mode_patterns = Patterns("rules", rules), Patterns("missing", missing)
-        self.root = Site("", rule_patterns, mode_patterns, None, _PAD if pad else _STACK)
+        keys = Patterns("rules", dict.fromkeys(_keys_in_patterns(rules), True))
+        self.root = Site("", rule_patterns, mode_patterns, keys, None, _PAD if pad else _STACK)
         named = [path for path in {**rule_patterns.exact, **mode_patterns.exact} if path]
         self.named = sorted(named)
         self.optional = [path for path in named if self._may_be_absent(path)]
-        self.rearrange = any(type(rule) is Drop or added_keys(rule) for rule in rules.values())
+        self.rearrange = any(
+            type(rule) is Drop or any(map(added_keys, levels(rule))) for rule in rules.values()
+        )
 
     def at(self, path: str) -> Site:
         """Return the site of a path, taking each dot as a step."""
@@ -139,7 +200,7 @@ class Sites:
         """Return the site at the end of a chain of `like`, whose size options hold for all."""
         chain = [like]
         while True:
-            site = self.at(chain[-1])
+            site = self.at(chain[-1]).levels[-1]
             if type(site.rule) is not Pad:
                 problem = f"must name a field under Pad, not {site.rule!r}"
                 raise BatchError(f"like={site.path!r} {problem}")
@@ -159,6 +220,20 @@ class Sites:
         lacking = [path for path in below if present.isdisjoint(prefixes(path))]
         return tuple(dict.fromkeys(path.partition(".")[0] for path in lacking))
 
+    def named_keys(self, parent: Site) -> tuple[str, ...]:
+        """Return the keys that the options name below a container."""
+        prefix = f"{parent.path}."
+        below = [path for path in self.named if path.startswith(prefix)]
+        return tuple(dict.fromkeys(path.removeprefix(prefix).partition(".")[0] for path in below))
+
     def _may_be_absent(self, path: str) -> bool:
         site = self.at(path)
         return site.missing != "error" and type(site.rule) is not Drop
+
+
+def _keys_in_patterns(rules: Mapping[str, Rule]) -> list[str]:
+    """Return the parts of the array rules' patterns that end in a key with no wildcard."""
+    patterns = [
+        p for p, rule in rules.items() if isinstance(rule, ArrayRule) and type(p) is not Loose
+    ]
+    return [part for p in patterns for part in prefixes(p) if "*" not in part.rpartition(".")[2]]

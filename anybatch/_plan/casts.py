@@ -45,8 +45,13 @@ def table_cast(own: DType, dtypes: Mapping[DType, DType], target: Adapter) -> Ca
 
 def choose_filler(column: Column, cast: Cast, target: Adapter) -> NDArray[Any] | None:
     """Return the pad value in the field's dtype, or `None` for zero."""
-    filler = as_filler(column.rule.value, cast.dtype)
+    filler = as_filler(_value_of(column.rule), cast.dtype)
     inherited = column.rule is not column.site.rule  # by a scalar, which then takes 0
     if filler is None and not inherited:
         raise errors.unfit_pad_value(column, cast, target)
     return filler
+
+
+def _value_of(rule: Any) -> Any:
+    value = getattr(rule, "value", None)
+    return 0 if value is None else value

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from anybatch._columns.columns import Branch, Column, Gapped, Node
+from anybatch._columns.columns import Column
+from anybatch._columns.tree import Branch, Node, without_gaps
 from anybatch._dtypes.join import WIDER, as_filler, join
 from anybatch._dtypes.names import dtype_name, number_kind
 from anybatch._errors import (
@@ -43,7 +44,7 @@ def several_frameworks(paths: Mapping[str, str]) -> BatchError:
 def other_family(column: Column) -> BatchError:
     path, rule = column.site.path, column.rule
     problem = f"is {dtype_name(column.dtype)}, which can't become {dtype_name(rule.dtype)}"
-    fix = Fix.rule(path, changed(rule, dtype=None), "leave its dtype alone")
+    fix = column.site.fix("leave its dtype alone", rule, dtype=None)
     return fault(DTypeError, path, problem, fixes=[fix])
 
 
@@ -54,7 +55,7 @@ def unfit_pad_value(column: Column, cast: Cast, target: Adapter) -> BatchError:
         held = target.dtype_for(wider)
         holds_values = held is not None and join((cast.dtype, wider)) == wider
         if held is not None and holds_values and as_filler(rule.value, held) is not None:
-            fix = Fix.rule(path, changed(rule, dtype=wider), "use a dtype that holds both")
+            fix = column.site.fix("use a dtype that holds both", rule, dtype=wider)
             break
     problem = f"is {dtype_name(cast.dtype)}, which can't hold the pad value {as_code(rule.value)}"
     advice = "Pad with another value, or give dtype=:"
@@ -75,7 +76,7 @@ def unsuited_axes(column: Column, axes: Any) -> BatchError:
     path = column.site.path
     problem = f"has rank {column.rank}, which doesn't suit axis {axes} in {column.rule!r}"
     advice = "Axes count the sample's own, without the batch axis."
-    fixes = [] if column.rank else [Fix.rule(path, Stack(), "stack the scalars")]
+    fixes = [] if column.rank else [column.site.fix("stack the scalars", Stack())]
     return fault(ShapeError, path, problem, advice=advice, fixes=fixes)
 
 
@@ -144,14 +145,14 @@ def unreadable_counts(counts: Column, reason: BatchError) -> BatchError:
 
 def count_needs_value(column: Column, path: str) -> BatchError:
     problem = f"is shifted by the count {path!r}, so there is no filler for its own to point at"
-    fix = Fix.rule(column.site.path, changed(column.rule, value=-1), "mark its filler with -1")
+    fix = column.site.fix("mark its filler with -1", column.rule, value=-1)
     return fault(BatchError, column.site.path, problem, fixes=[fix])
 
 
 def nothing_to_point_at(column: Column, target: Column) -> BatchError:
     path, other = column.site.path, target.site.path
     problem = f"has a size option, so its filler needs filler in {other!r} to point at"
-    fix = Fix.rule(path, changed(column.rule, value=-1), "mark its filler with -1")
+    fix = column.site.fix("mark its filler with -1", column.rule, value=-1)
     advice = f"Give {other!r} size, multiple_of or buckets too. Otherwise:"
     return fault(BatchError, path, problem, advice=advice, fixes=[fix])
 
@@ -159,13 +160,13 @@ def nothing_to_point_at(column: Column, target: Column) -> BatchError:
 def filler_overflows(column: Column, cast: Cast, index: int) -> BatchError:
     path = column.site.path
     problem = f"is {cast.dtype}, which can't hold {index}, the index that its filler points at"
-    fix = Fix.rule(path, changed(column.rule, dtype="int64"), "use a wider dtype")
+    fix = column.site.fix("use a wider dtype", column.rule, dtype="int64")
     return fault(DTypeError, path, problem, fixes=[] if cast.narrowed else [fix])
 
 
 def shift_needs_integers(column: Column, cast: Cast) -> BatchError:
     path = column.site.path
-    fix = Fix.rule(path, changed(column.rule, dtype="int64"), "if they are whole numbers")
+    fix = column.site.fix("if they are whole numbers", column.rule, dtype="int64")
     fixes = [fix] if number_kind(cast.dtype) else []
     return fault(DTypeError, path, f"is {cast.dtype}, but shift needs integers", fixes=fixes)
 
@@ -188,7 +189,9 @@ def sizes_differ(column: Column, field: FieldSchema, ragged: list[int]) -> Batch
     fixes = _pad_fix(column, field, axes, "pad to the largest")
     if type(axes) is int and type(field.rule) is Stack and not column.masked:
         joined = Concat(axes, dtype=field.rule.dtype)
-        fixes.append(Fix.rule(column.site.path, joined, "join them end to end"))
+        fixes.append(column.site.fix("join them end to end", joined))
+    if needed[0] == 0 and len(needed) > 1 and type(field.rule) is not Pad:
+        fixes += _item_fixes(column, field)
     return fault(
         ShapeError,
         column.site.path,
@@ -227,8 +230,6 @@ def too_long(column: Column, sizing: Site, axis: int, size: int) -> BatchError:
     """`sizing` is the field whose rule sets the size."""
     lengths = zip(column.holders.indices, column.shapes[:, axis].tolist(), strict=True)
     longer = {index: f"length {length}" for index, length in lengths if length > size}
-    cutting = changed(sizing.rule, truncate="right")
-    unlimited = changed(sizing.rule, size=None, buckets=None, max_size=None)
     return fault(
         ShapeError,
         column.site.path,
@@ -237,23 +238,30 @@ def too_long(column: Column, sizing: Site, axis: int, size: int) -> BatchError:
         samples=longer,
         advice="Raise the limit, or choose one:",
         fixes=[
-            Fix.rule(sizing.path, cutting, "cut off the end"),
-            Fix.rule(sizing.path, unlimited, "pad to the largest"),
+            sizing.fix("cut off the end", truncate="right"),
+            sizing.fix("pad to the largest", size=None, buckets=None, max_size=None, truncate=None),
         ],
     )
 
 
-def total_too_large(column: Column, field: FieldSchema, total: int, size: int) -> BatchError:
-    path = column.site.path
+def total_too_large(field: FieldSchema, total: int, size: int) -> BatchError:
+    path = field.site.path
     spare = " and one of filler for others to point at" if field.spare else ""
     problem = f"has {total} elements in this batch{spare}, more than {size}"
     advice = (
         f'BudgetSampler(cost="sum") with a budget of {size - field.spare} keeps batches within '
         "that. Otherwise:"
     )
-    rounding = changed(field.rule, size=None, buckets=None, multiple_of=max(size, 1))
-    fix = Fix.rule(path, rounding, "let it grow in steps")
+    fix = field.site.fix("let it grow in steps", size=None, buckets=None, multiple_of=max(size, 1))
     return fault(ShapeError, path, problem, advice=advice, fixes=[fix])
+
+
+def groups_need_a_size(field: FieldSchema, total: int) -> BatchError:
+    problem = "is concatenated, so it needs a size option to have one shape in all groups"
+    step = 1 << max(total // 8, 1).bit_length()
+    fix = field.site.fix("grow each group's total with filler", field.rule, multiple_of=step)
+    advice = "Give it size=, for one shape in all batches. Otherwise:"
+    return fault(ShapeError, field.site.path, problem, advice=advice, fixes=[fix])
 
 
 def nothing_to_repeat(column: Column) -> BatchError:
@@ -261,13 +269,14 @@ def nothing_to_repeat(column: Column) -> BatchError:
     shapes = zip(column.holders.indices, column.shapes.tolist(), strict=True)
     empty = [index for index, shape in shapes if 0 in shape]
     problem = f'is empty, so mode="{rule.mode}" has nothing to repeat'
-    fix = Fix.rule(path, changed(rule, mode="constant"), "pad with the value")
+    fix = column.site.fix("pad with the value", rule, mode="constant")
     return fault(ShapeError, path, problem, groups={"in": empty}, fixes=[fix])
 
 
 def ragged_inside(column: Column, field: FieldSchema) -> BatchError:
     path, groups = column.site.path, {"in": column.ragged_inside()}
-    fixes = [*_pad_fix(column, field, None, "pad every axis"), keep_fix(path, "list")]
+    padding = _pad_fix(column, field, None, "pad every axis")
+    fixes = [*padding, *_item_fixes(column, field), keep_fix(path, "list")]
     problem = "is ragged inside a sample"
     return fault(ShapeError, path, problem, groups=groups, advice=CHOOSE, fixes=fixes)
 
@@ -278,7 +287,7 @@ def masked_cells(column: Column, field: FieldSchema, tree: Node) -> BatchError:
         mask = getattr(field.rule, "mask", None) or True
         fixes[:0] = _pad_fix(column, field, None, "give them the value and a false mask", mask)
     problem = "has masked or null cells, which would look like data"
-    return fault(BatchError, path, problem, groups={"in": column.masked}, fixes=fixes)
+    return fault(BatchError, path, problem, groups={"in": _masked_samples(column)}, fixes=fixes)
 
 
 # Limits
@@ -305,9 +314,16 @@ def too_large(column: Column, field: FieldPlan, total: int, limit: float) -> Bat
 
 def concatenated_shards(field: FieldSchema) -> BatchError:
     problem = "is concatenated, so it has no batch axis to split over devices"
-    rule = Pad(axes=field.rule.axis, dtype=field.rule.dtype)
-    fix = Fix.rule(field.site.path, rule, "give each sample a row")
-    return fault(ShapeError, field.site.path, problem, fixes=[fix])
+    advice = (
+        "Give each device a batch of its own, with a size option and "
+        "collate.groups([samples, samples, ...]). Otherwise:"
+    )
+    fix = field.site.fix(
+        "give each sample a row", Pad(axes=field.rule.axis, dtype=field.rule.dtype)
+    )
+    if field.rule.inner:
+        fix = field.site.fix("give each sample a row", Pad())
+    return fault(ShapeError, field.site.path, problem, advice=advice, fixes=[fix])
 
 
 def undivided_rows(path: str, rows: int, shards: int, row_mask: str | None) -> BatchError:
@@ -342,13 +358,41 @@ def _pad_fix(
         )
     if column.ragged_inside() or 0 in column.smallest:
         rule = changed(rule, mode="constant")  # no other mode takes such samples
-    return [Fix.rule(column.site.path, changed(rule, mask=mask or rule.mask), effect)]
+    return [column.site.fix(effect, rule, mask=mask or rule.mask)]
 
 
-def _has_room_for_keys(node: Node, path: str) -> bool:
+def _item_fixes(column: Column, field: FieldSchema) -> list[Fix]:
+    """Return the fixes that batch the items along each sample's first axis."""
+    rule = field.rule if type(field.rule) is Concat else Concat(dtype=field.rule.dtype)
+    if rule.axis not in (0, -column.rank) or rule.shift is not None or column.masked:
+        return []
+    key = column.site.path.rpartition(".")[2] or "sample"
+    inside = f"{key}_{'item_' * (column.site.level + 1)}"
+    counted = {} if rule is field.rule else {"offsets": inside.removesuffix("item_") + "offsets"}
+    outer = changed(rule, axis=None, **counted)
+    fixes = [column.site.fix("give each item a row, padded", outer, inner=Pad())]
+    if column.rank == 2:
+        joined = Concat(offsets=f"{inside}offsets")
+        fixes.append(column.site.fix("join the items too", outer, inner=joined))
+    return fixes
+
+
+def _masked_samples(column: Column) -> list[int]:
+    """Return the indices of the samples that have a masked cell or a null."""
+
+    def has_any(value: Any) -> bool:
+        if isinstance(value, list | tuple):
+            return any(map(has_any, value))
+        return value is None or bool(np.ma.is_masked(value))
+
+    sources = column.sources if type(column.sources) is list else [()] * len(column.shapes)
+    each = zip(column.holders.indices, column.values, sources, strict=True)
+    return [index for index, value, source in each if has_any(value) or has_any(source)]
+
+
+def _has_room_for_keys(node: Node | None, path: str) -> bool:
     """Tell whether the container at a path, if the tree has one there, can take an added key."""
-    if type(node) is Gapped:
-        node = node.node
+    node = without_gaps(node)
     if type(node) is not Branch:
         return True
     if node.site.path == path:

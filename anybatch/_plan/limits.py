@@ -1,16 +1,14 @@
 """Checking a whole plan against the memory limit and the target's shards."""
 
 import math
-from collections import Counter
-from collections.abc import Sequence
 
 from anybatch._columns.columns import Columns
 from anybatch._errors import ShapeError, error
-from anybatch._frameworks.adapter import Adapter
 from anybatch._memory.limit import machine_memory
-from anybatch._options.rules import Pad, as_tuple
+from anybatch._options.options import Options
+from anybatch._options.rules import Concat, as_tuple
 from anybatch._plan import errors
-from anybatch._plan.plan import ArrayPlan, FieldSchema, Plan
+from anybatch._plan.plan import FieldPlan, FieldSchema, Plan
 
 # The calls of a `Batcher` come in any order, so those of several processes can't be compared.
 _OR_PREFETCH = (
@@ -19,33 +17,38 @@ _OR_PREFETCH = (
 )
 
 
-def check_size(plan: Plan, columns: Columns, max_bytes: int | None) -> None:
+def check_size(plan: Plan, columns: Columns, max_bytes: int | None, groups: int) -> None:
     """Fail if the fields' arrays would take more than `max_bytes`, or than the machine has."""
     limit = machine_memory() if max_bytes is None else max_bytes
-    if sum(map(_bytes, plan.arrays.values())) <= limit:
-        return
-    by_field: Counter[int] = Counter()
-    for slot, array in plan.arrays.items():
-        if slot.field is not None:  # the row mask is not counted
-            by_field[slot.field] += _bytes(array)
-    if by_field.total() > limit:
-        ((largest, _),) = by_field.most_common(1)
-        raise errors.too_large(
-            columns.fields[largest], plan.fields[largest], by_field.total(), limit
+    sizes = [_bytes(field) * (1 if field.schema.site.alone else groups) for field in plan.fields]
+    if sum(sizes) > limit:
+        largest = sizes.index(max(sizes))
+        raise errors.too_large(columns.fields[largest], plan.fields[largest], sum(sizes), limit)
+
+
+def check_shards(plan: Plan, options: Options, groups: int | None) -> None:
+    """Fail unless each array, with a leading axis for any groups, can be split over the devices."""
+    target, row_mask = plan.schema.target, options.row_mask
+    shards = target.shards
+    if target.spans_processes and (options.rows is None or len(as_tuple(options.rows)) > 1):
+        raise ShapeError(
+            "the batch may have another number of rows in each process that the sharding spans\n"
+            f"Give rows= one size, with row_mask=. {_OR_PREFETCH}"
         )
-
-
-def check_shards(plan: Plan, row_mask: str | None) -> None:
-    """Fail unless each array can be split over the target's devices."""
-    shards = plan.schema.target.shards
     sharded = [f for f in plan.fields if f.schema.cast.held and not f.schema.site.alone]
     for field in sharded:
-        if field.placement.concat is not None and math.prod(shards) > 1:
-            raise errors.concatenated_shards(field.schema)
-        if plan.schema.target.spans_processes and not _has_fixed_shape(field.schema):
+        outermost = (*field.schema.outer, field.schema)[0]
+        if type(outermost.rule) is Concat and math.prod(shards[1:] if groups else shards) > 1:
+            raise errors.concatenated_shards(outermost)
+        levels = (*field.schema.outer, field.schema)
+        if target.spans_processes and not all(map(_has_fixed_shape, levels)):
             problem = "may have another shape in each process that the sharding spans"
-            advice = f"Give it Pad(size=...). {_OR_PREFETCH}"
+            advice = f"Give its rule size=. {_OR_PREFETCH}"
             raise error(ShapeError, field.schema.site.path, problem, advice=advice)
+    if groups:
+        if groups % shards[0]:
+            raise ShapeError(f"there are {groups} groups, which {shards[0]} shards don't divide")
+        shards = shards[1:] or (1,)
     if plan.row_count % shards[0] and (sharded or row_mask):
         path = sharded[0].schema.site.path if sharded else ""
         raise errors.undivided_rows(path, plan.row_count, shards[0], row_mask)
@@ -56,21 +59,18 @@ def check_shards(plan: Plan, row_mask: str | None) -> None:
                 raise errors.undivided_axis(field.schema.site.path, axis, size, parts)
 
 
-def check_fixed_rows(target: Adapter, rows: int | Sequence[int] | None) -> None:
-    """Fail if the target spans processes whose batches may differ in their number of rows."""
-    if target.spans_processes and (rows is None or len(as_tuple(rows)) > 1):
-        raise ShapeError(
-            "the batch may have another number of rows in each process that the sharding spans\n"
-            f"Give rows= one size, with row_mask=. {_OR_PREFETCH}"
-        )
-
-
 def _has_fixed_shape(field: FieldSchema) -> bool:
     if not field.axes:
         return True
     sizing = field.leader.rule if field.leader else field.rule
-    return type(sizing) is Pad and (sizing.size is not None or len(sizing.buckets or ()) == 1)
+    return sizing.size is not None or len(sizing.buckets or ()) == 1
 
 
-def _bytes(array: ArrayPlan) -> int:
-    return math.prod(array.shape) * array.cast.dtype.itemsize
+def _bytes(field: FieldPlan) -> int:
+    """Return the size of a field's array and its added keys."""
+    _, schema, placement, _, outer = field
+    size = math.prod(placement.shape) * schema.cast.dtype.itemsize
+    for level, own in zip((*schema.outer, schema), (*outer, placement), strict=True):
+        for what, cast in level.added.items():
+            size += math.prod(own.shape_of(what)) * cast.dtype.itemsize
+    return size

@@ -7,9 +7,11 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from anybatch._columns.columns import Column, Nest
 from anybatch._dtypes.names import BOOL, DType
 from anybatch._kernel import kernel
 from anybatch._kernel.python import Later, Shape, Sizes
+from anybatch._storage.lists import offsets_of
 
 Index = tuple[Any, ...]
 Outline = Shape | list["Outline"]  # an array's shape, or the outlines of a list's items
@@ -73,7 +75,7 @@ class Placement(NamedTuple):
     shape: Shape
     shapes: Sizes
     row_count: int
-    rows: Sequence[int] | None = None
+    rows: Sizes | None = None
     outlines: dict[int, Outline] | None = None
     axes: tuple[int, ...] = ()
     side: str = "right"
@@ -97,7 +99,7 @@ class Placement(NamedTuple):
 
     def each_row(self) -> Sequence[int]:
         """Return the row of each value."""
-        return self.rows or range(len(self.shapes))
+        return range(len(self.shapes)) if self.rows is None else self.rows.tolist()
 
     def homes(self) -> list[Index]:
         """Return the index of each value's home."""
@@ -131,9 +133,11 @@ class Placement(NamedTuple):
         """Return where each value starts in its row, negative if cut; `None` for all zeros."""
         if self.side == "right" and self.truncate != "left":
             return None
-        slack = np.array(self.shape[1:], np.int64) - self.shapes
-        cut = slack if self.truncate == "left" else 0
-        return np.where(slack < 0, cut, self._before(slack))
+        return self.corner(np.array(self.shape[1:], np.int64) - self.shapes)
+
+    def corner(self, slack: Sizes) -> Sizes:
+        """Return where values start that are so much shorter than their room."""
+        return np.where(slack < 0, slack if self.truncate == "left" else 0, self._before(slack))
 
     # Under `Concat`
 
@@ -169,7 +173,7 @@ class Placement(NamedTuple):
         if len(table) == self.row_count:
             return table.copy()
         spread = np.zeros((self.row_count, *table.shape[1:]), table.dtype)
-        spread[list(self.rows) if self.rows else slice(len(table))] = table
+        spread[slice(len(table)) if self.rows is None else self.rows] = table
         return spread
 
     def sizes(self) -> Sizes:
@@ -235,9 +239,8 @@ class Placement(NamedTuple):
         return self.sizes().take(self.axes[0] if len(self.axes) == 1 else self.axes, axis=1)
 
     def offsets(self) -> Sizes:
-        offsets = np.zeros(self.row_count + 1, np.int64)
-        self.lengths().cumsum(out=offsets[1:])
-        return offsets
+        lengths = self.shapes[:, self.concat]
+        return offsets_of(lengths if len(lengths) == self.row_count else self.by_row(lengths))
 
     def index(self) -> Sizes:  # type: ignore[override]
         lengths = np.empty(self.row_count + 1, np.int64)  # the filler's comes last
@@ -272,3 +275,15 @@ class Placement(NamedTuple):
         kept, there = self.window(len(steps), len(outline))
         for position, step in enumerate(range(kept.start, kept.stop), there.start):
             yield from self._regions(place, outline[step], (*steps, step), (*corner, position))
+
+
+def outlines_of(column: Column) -> dict[int, Outline] | None:
+    """Return the outline of each source that is a `Nest`, by its place."""
+    if not (column.nested and type(column.sources) is list):
+        return None
+    sources = enumerate(column.sources)
+    return {place: _outline(source) for place, source in sources if type(source) is Nest}
+
+
+def _outline(source: Any) -> Outline:
+    return list(map(_outline, source)) if type(source) is Nest else tuple(source.shape)

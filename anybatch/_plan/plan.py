@@ -1,14 +1,13 @@
 """What the second stage returns. None of it holds a sample, so all of it may be cached."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from anybatch._columns.columns import Slot
+from anybatch._columns.tree import Slot
 from anybatch._dtypes.names import DType
 from anybatch._frameworks.adapter import Adapter
-from anybatch._kernel.python import Shape
 from anybatch._options.sites import Site
 from anybatch._plan.placement import Placement
 
@@ -46,6 +45,7 @@ class FieldSchema(NamedTuple):
         leader: The field whose size options hold for all that `like` joins to it, if any does.
         spare: The elements of filler that it always keeps, for another field's filler to point at.
         added: For each key that its rule adds, what that holds and its cast.
+        outer: Under `inner`, the schemas of the `Concat`s around its rule, from the outside in.
     """
 
     site: Site
@@ -57,6 +57,7 @@ class FieldSchema(NamedTuple):
     leader: Site | None
     spare: int
     added: Mapping[str, Cast]
+    outer: tuple["FieldSchema", ...] = ()
 
 
 class Schema(NamedTuple):
@@ -65,6 +66,7 @@ class Schema(NamedTuple):
     Attributes:
         target: The framework of the batch.
         fields: One for each column.
+        arrays: For every array of the batch, masks and lengths too, its field and its cast.
         row_mask: The cast of the row mask, if there is one.
         all_batched: Whether the target holds every array, and none lies inside a kept value.
         answers: What the target said when asked about each dtype. That may depend on a mode.
@@ -72,21 +74,10 @@ class Schema(NamedTuple):
 
     target: Adapter
     fields: tuple[FieldSchema, ...]
+    arrays: Mapping[Slot, tuple[Site, Cast]]
     row_mask: Cast | None
     all_batched: bool
     answers: tuple[tuple[DType, DType | None], ...]
-
-
-class ArrayPlan(NamedTuple):
-    """One array to make: a field's values or an added key.
-
-    Attributes:
-        site: The field that it belongs to.
-    """
-
-    site: Site
-    shape: Shape
-    cast: Cast
 
 
 class FieldPlan(NamedTuple):
@@ -96,12 +87,14 @@ class FieldPlan(NamedTuple):
         slot: That of its values.
         placement: Where each sample goes. The added keys follow from this too.
         only_stacked: Whether there is no more to do than to copy each sample to its row's start.
+        outer: Under `inner`, where the items of each `Concat` around its rule go.
     """
 
     slot: Slot
     schema: FieldSchema
     placement: Placement
     only_stacked: bool
+    outer: Sequence[Placement] = ()
 
     def result_in(self, filled: Any) -> Any:
         """Return the filled array, or its one row if it stands for an array in a kept value."""
@@ -113,13 +106,11 @@ class Plan(NamedTuple):
 
     Attributes:
         fields: One for each column.
-        arrays: Every array of the batch, masks and lengths too.
         sample_count: The number of samples.
         row_count: The number of rows, filler included.
     """
 
     schema: Schema
-    fields: tuple[FieldPlan, ...]
-    arrays: Mapping[Slot, ArrayPlan]
+    fields: Sequence[FieldPlan]
     sample_count: int
     row_count: int

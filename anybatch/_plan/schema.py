@@ -3,6 +3,7 @@
 from typing import Any
 
 from anybatch._columns.columns import Column, Columns
+from anybatch._columns.tree import ROW_MASK, Slot
 from anybatch._dtypes.names import BOOL, INT64
 from anybatch._frameworks.adapter import Adapter
 from anybatch._kernel.python import MAX_RANK
@@ -17,18 +18,24 @@ from anybatch._trees.paths import prefixes
 
 def make_schema(columns: Columns, options: Options, target: Adapter) -> Schema:
     """Return the schema of these columns. It holds for any others of the same types."""
-    linked = _linked_by_like(columns, options) if columns.links else {}
+    linked = _linked_by_like(columns, options) if columns.program.links else {}
     fields = []
     for number, column in enumerate(columns.fields):
         leader, axes = linked.get(number, (None, free_axes(column.rule)))
         fields.append(_field_schema(column, leader, axes, options, target))
     row_mask = table_cast(BOOL, options.dtypes, target) if options.row_mask else None
-    casts = [cast for field in fields for cast in (field.cast, *field.added.values())]
+    arrays = {}
+    for number, field in enumerate(fields):
+        arrays[Slot(number)] = field.site, field.cast
+        for level in (*field.outer, field):
+            for what, cast in level.added.items():
+                arrays[Slot(number, what, level.site.level)] = field.site, cast
     if row_mask:
-        casts.append(row_mask)
+        arrays[ROW_MASK] = options.sites.root, row_mask
+    casts = [cast for _, cast in arrays.values()]
     all_batched = all(cast.held for cast in casts) and not any(f.site.alone for f in fields)
     answers = tuple((dtype, target.dtype_for(dtype)) for dtype in {cast.wanted for cast in casts})
-    return Schema(target, tuple(fields), row_mask, all_batched, answers)
+    return Schema(target, tuple(fields), arrays, row_mask, all_batched, answers)
 
 
 def _field_schema(
@@ -46,20 +53,26 @@ def _field_schema(
             raise errors.size_needs_axes(sizing, len(axes))
         if rule.positions and len(axes) != 1:
             raise errors.positions_need_one_axis(column, len(axes))
-    if getattr(rule, "value", None) is not None:
+    if getattr(rule, "value", None) is not None or cast.dtype.kind == "M":
         filler = choose_filler(column, cast, target)
     pointed_at = not options.pointed_at.isdisjoint(["", *prefixes(site.path)])
-    spare = int(pointed_at and type(rule) is Concat)
-    added = {}
-    if rule is site.rule:
-        for what, _ in site.added:
-            added[what] = table_cast(BOOL if what == "mask" else INT64, options.dtypes, target)
-    return FieldSchema(site, rule, cast, filler, given_axes, axes, leader, spare, added)
+
+    def schema_of(site: Site, rule: Any) -> FieldSchema:
+        spare = int(pointed_at and type(rule) is Concat and not site.level)
+        added = {
+            what: table_cast(BOOL if what == "mask" else INT64, options.dtypes, target)
+            for what, _ in (site.added if rule is site.rule else ())
+        }
+        return FieldSchema(site, rule, cast, None, 0, (0,), None, spare, added)
+
+    outer = tuple(schema_of(level.site, level.site.rule) for level in column.outer)
+    own = {"filler": filler, "given_axes": given_axes, "axes": axes, "leader": leader}
+    return schema_of(site, rule)._replace(**own, outer=outer)
 
 
 def _linked_by_like(columns: Columns, options: Options) -> dict[int, tuple[Site, Any]]:
     """Return the leader and the axes of each field that follows another, or that is followed."""
-    links = {link.path: link for link in columns.links}
+    links = {link.path: link for link in columns.program.links}
     linked: dict[int, tuple[Site, Any]] = {}
     axis_counts: dict[str, int] = {}  # by leader
     for number, follower in enumerate(columns.fields):
@@ -92,7 +105,7 @@ def _from_the_front(column: Column, given_axes: Any) -> tuple[int, ...]:
     if given_axes is None:
         return tuple(range(column.rank))
     axes = as_tuple(given_axes)
-    rank = column.with_axes(axes).rank if column.blank and axes else column.rank
+    rank = column.with_axes(axes).rank if column.blank and column.rank and axes else column.rank
     counted = tuple(axis % rank for axis in axes if -rank <= axis < rank)
     if len(set(counted)) < len(axes):
         raise errors.unsuited_axes(column, given_axes)

@@ -1,25 +1,56 @@
 """Planning each field's shape: which axes must agree, and how far the others are padded."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from anybatch._columns.columns import Column, Columns, Nest
-from anybatch._options.rules import Concat, Pad, as_tuple, size_options
+from anybatch._columns.columns import Column, Columns
+from anybatch._columns.tree import Slot
+from anybatch._options.rules import Concat, Pad, as_tuple
 from anybatch._plan import errors
-from anybatch._plan.placement import Outline, Placement
-from anybatch._plan.plan import FieldSchema, Schema
+from anybatch._plan.placement import Placement, outlines_of
+from anybatch._plan.plan import FieldPlan, FieldSchema, Schema
 from anybatch._plan.shifts import shifted
 
+SharedSizes = dict[str, list[int]]
 
-def place_fields(columns: Columns, schema: Schema) -> list[Placement]:
-    """Return where the samples of each field go."""
+
+def place_fields(
+    columns: Columns, groups: Sequence[Columns] | None, schema: Schema
+) -> list[list[FieldPlan]]:
+    """Return where the samples of each field go: in the batch, or in each of its groups."""
     each = zip(columns.fields, schema.fields, strict=True)
-    pairs = [(_with_its_axes(c, field) if not c.dtypes else c, field) for c, field in each]
-    shared_sizes = _shared_sizes(pairs) if columns.links else {}
-    placements = [_place(column, field, columns, shared_sizes) for column, field in pairs]
-    for number, field in enumerate(schema.fields if columns.links else ()):
+    pairs = [(column if column.dtypes else _with_its_axes(column, f), f) for column, f in each]
+    shared = _shared_sizes(pairs) if columns.program.links else {}
+    batches = groups or [columns]
+    plans: list[list[FieldPlan]] = [[] for _ in batches]
+    for number, (column, field) in enumerate(pairs):
+        parts = [_with_its_axes(group.fields[number], field) for group in groups or ()] or [column]
+        row_count = 1 if field.site.alone else batches[0].row_count
+        outer = []
+        for level, own in enumerate(field.outer):
+            counts = [part.outer[level] for part in parts]
+            outer.append(
+                _place(column.outer[level], counts, own, row_count, columns, bool(groups), {})
+            )
+            row_count = outer[-1][0].shape[0]  # each item is a row at the next level
+        placements = _place(column, parts, field, row_count, columns, bool(groups), shared)
+        for plan, part, placement, *around in zip(plans, parts, placements, *outer, strict=True):
+            only_stacked = _is_only_stacked(part, field, placement)
+            plan.append(FieldPlan(Slot(number), field, placement, only_stacked, around))
+    for number, field in enumerate(schema.fields if columns.program.links else ()):
         if type(field.rule) is Concat and field.rule.shift is not None:
-            placements[number] = shifted(number, field, columns, placements)
-    return placements
+            for plan, batch in zip(plans, batches, strict=True):
+                plan[number] = plan[number]._replace(placement=shifted(number, batch, plan))
+    return plans
+
+
+def _is_only_stacked(column: Column, field: FieldSchema, placement: Placement) -> bool:
+    if placement.concat is not None or placement.rows is not None or not column.dtypes:
+        return False
+    if field.cast.risky or field.added or field.outer or field.site.alone:
+        return False
+    constant = not placement.axes or placement.mode == "constant"
+    return constant and not (column.nested or column.masked) and placement.corners() is None
 
 
 def _with_its_axes(column: Column, field: FieldSchema) -> Column:
@@ -41,9 +72,9 @@ def _with_its_axes(column: Column, field: FieldSchema) -> Column:
     return column
 
 
-def _shared_sizes(pairs: list[tuple[Column, FieldSchema]]) -> dict[str, list[int]]:
+def _shared_sizes(pairs: list[tuple[Column, FieldSchema]]) -> SharedSizes:
     """Return, by leader, the largest size on each padded axis among the fields that are like it."""
-    shared: dict[str, list[int]] = {}
+    shared: SharedSizes = {}
     for column, field in pairs:
         if field.leader:
             sizes = [column.largest[axis] for axis in field.axes]
@@ -52,30 +83,66 @@ def _shared_sizes(pairs: list[tuple[Column, FieldSchema]]) -> dict[str, list[int
 
 
 def _place(
-    column: Column, field: FieldSchema, columns: Columns, shared_sizes: dict[str, list[int]]
-) -> Placement:
+    column: Column,
+    parts: list[Column],
+    field: FieldSchema,
+    row_count: int,
+    columns: Columns,
+    in_groups: bool,
+    shared_sizes: SharedSizes,
+) -> list[Placement]:
+    """Return a placement for each part of a column, all of one shape."""
     if column.expected:
         _check_example(column, field, column.expected.shape)
     if column.smallest != column.largest and len(field.axes) < len(column.largest):
         _check_agreement(column, field)
     if column.nested or column.masked:
         _check_irregular(column, field, columns)
-    row_count = 1 if field.site.alone else columns.row_count
-    rows, outlines = column.holders.rows, _outlines(column) if column.nested else None
-    room = list(column.largest)  # of one row
     if type(field.rule) is Concat:
-        axis, sized = field.rule.axis % len(room), bool(size_options(field.rule))
-        needed = column.total(axis)
-        room[axis] = _grown_size(field.rule, 0, needed + field.spare) if sized else needed
-        if sized and room[axis] < needed + field.spare:
-            raise errors.total_too_large(column, field, needed, room[axis])
-        shape, end = tuple(room), needed if sized else None
-        return Placement(
-            shape, column.shapes, row_count, rows, outlines, concat=axis, filler_from=end
-        )
-    if type(field.rule) is not Pad:
-        return Placement((row_count, *room), column.shapes, row_count, rows, outlines)
+        return _concatenated(column, parts, field, row_count, in_groups)
+    padding: tuple[Any, ...] = ()
+    room = column.largest  # of one row
+    if type(field.rule) is Pad:
+        sizing = field.leader.rule if field.leader else field.rule
+        padding = field.axes, sizing.side, sizing.truncate, field.rule.mode
+        room = _padded_room(column, field, shared_sizes)
+    shape = (row_count, *room)
+    return [
+        Placement(shape, one.shapes, row_count, one.holders.rows, outlines_of(one), *padding)
+        for one in parts
+    ]
 
+
+def _concatenated(
+    column: Column, parts: list[Column], field: FieldSchema, row_count: int, in_groups: bool
+) -> list[Placement]:
+    rule, room = field.rule, list(column.largest)
+    axis = rule.axis % len(room)
+    totals = [part.total(axis) for part in parts]
+    room[axis] = needed = max(totals)
+    if sized := (rule.size, rule.multiple_of, rule.buckets) != (None, None, None):
+        room[axis] = _grown_size(rule, 0, needed + field.spare)
+        if room[axis] < needed + field.spare:
+            raise errors.total_too_large(field, needed, room[axis])
+    elif in_groups:
+        raise errors.groups_need_a_size(field, needed)
+    return [
+        Placement(
+            tuple(room),
+            part.shapes,
+            row_count,
+            part.holders.rows,
+            outlines_of(part),
+            concat=axis,
+            filler_from=total if sized else None,
+        )
+        for part, total in zip(parts, totals, strict=True)
+    ]
+
+
+def _padded_room(column: Column, field: FieldSchema, shared_sizes: SharedSizes) -> tuple[int, ...]:
+    """Return the shape of one row of a padded field."""
+    room = list(column.largest)
     sizing: Pad = field.leader.rule if field.leader else field.rule
     for number, axis in enumerate(field.axes):
         needed = shared_sizes[field.leader.path][number] if field.leader else room[axis]
@@ -86,8 +153,7 @@ def _place(
             raise errors.too_long(column, field.leader or field.site, axis, room[axis])
     if field.rule.mode != "constant" and 0 not in room and (column.shapes == 0).any():
         raise errors.nothing_to_repeat(column)
-    padding = field.axes, sizing.side, sizing.truncate, field.rule.mode
-    return Placement((row_count, *room), column.shapes, row_count, rows, outlines, *padding)
+    return tuple(room)
 
 
 def _grown_size(rule: Pad | Concat, number: int, needed: int) -> int:
@@ -123,17 +189,7 @@ def _check_agreement(column: Column, field: FieldSchema) -> None:
 def _check_irregular(column: Column, field: FieldSchema, columns: Columns) -> None:
     """Admit lists that are ragged inside a sample, and masked cells, where they can be shown."""
     pads_all_axes = type(field.rule) is Pad and len(field.axes) == column.rank
-    if column.ragged_inside() and not (pads_all_axes and field.rule.mode == "constant"):
-        raise errors.ragged_inside(column, field)
     if column.masked and not (pads_all_axes and "mask" in field.added):
-        raise errors.masked_cells(column, field, columns.tree)
-
-
-def _outlines(column: Column) -> dict[int, Outline]:
-    """Return the outline of each source that is a list of arrays, by its place."""
-    sources = enumerate(column.sources)
-    return {place: _outline(source) for place, source in sources if type(source) is Nest}
-
-
-def _outline(source: Any) -> Outline:
-    return list(map(_outline, source)) if type(source) is Nest else tuple(source.shape)
+        raise errors.masked_cells(column, field, columns.program.tree)
+    if not (pads_all_axes and field.rule.mode == "constant") and column.ragged_inside():
+        raise errors.ragged_inside(column, field)

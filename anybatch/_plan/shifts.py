@@ -4,22 +4,23 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from anybatch._columns.columns import Column, Columns, Link
+from anybatch._columns.columns import Column, Columns
+from anybatch._columns.tree import Link
 from anybatch._dtypes.names import limits, number_kind
 from anybatch._errors import BatchError
 from anybatch._frameworks.lookup import to_host
-from anybatch._kernel.python import Sizes
+from anybatch._kernel.sources import Dense, Sizes
 from anybatch._options.rules import linked_to, size_options
 from anybatch._plan import errors
 from anybatch._plan.placement import Placement, Shift
-from anybatch._plan.plan import FieldSchema
+from anybatch._plan.plan import FieldPlan
+from anybatch._storage.arrays import Arrays
 
 
-def shifted(
-    number: int, field: FieldSchema, columns: Columns, placements: Sequence[Placement]
-) -> Placement:
+def shifted(number: int, columns: Columns, plans: Sequence[FieldPlan]) -> Placement:
     """Return the placement of the field with this number, with its `Shift`."""
-    column, placement, rule = columns.fields[number], placements[number], field.rule
+    column, (_, field, placement, _, _) = columns.fields[number], plans[number]
+    rule = field.rule
     if 0 in placement.shape:
         return placement
     if number_kind(field.cast.dtype) not in ("i", "u"):
@@ -29,13 +30,14 @@ def shifted(
         raise errors.shift_entries(column, placement.shape)
 
     points_at_filler = placement.sized and rule.value is None
-    links = {link.path: link for link in columns.links}
+    links = {link.path: link for link in columns.program.links}
     counts = np.empty((columns.row_count, len(linked_to(rule))), np.int64)
     for entry, path in enumerate(linked_to(rule)):
-        targets = {columns.fields[n].site.path: placements[n] for n in links[path].fields}
+        named = [plans[n] for n in links[path].fields]
+        targets = {one.schema.site.path: (*one.outer, one.placement)[0] for one in named}
         counts[:, entry] = _counts(column, links[path], columns, targets, points_at_filler)
     ends = counts.cumsum(axis=0)
-    rows = slice(len(placement.shapes)) if placement.rows is None else list(placement.rows)
+    rows = slice(len(placement.shapes)) if placement.rows is None else placement.rows
     filler = ends[-1] if points_at_filler else None
     if filler is not None and filler.max() > limits(field.cast.dtype).max:
         raise errors.filler_overflows(column, field.cast, int(filler.max()))
@@ -45,7 +47,7 @@ def shifted(
 
 def is_count(column: Column) -> bool:
     """Tell whether a field that `shift` names is a count, whose values the plan reads."""
-    return column.rank == 0
+    return column.rank == 0 and not column.outer
 
 
 def _counts(
@@ -74,7 +76,7 @@ def _counts(
             return 0
         raise errors.shift_not_concatenated(column, link.path)
     for number in link.fields if points_at_filler else ():
-        target = columns.fields[number]
+        target = (*columns.fields[number].outer, columns.fields[number])[0]
         if target.site.path in lengths and not size_options(target.rule):
             raise errors.nothing_to_point_at(column, target)
     if len(lengths) == 1:
@@ -89,15 +91,17 @@ def _counts(
 def _read_counts(column: Column) -> Sizes:
     if number_kind(column.dtype) not in ("i", "u") or column.masked:
         raise errors.bad_counts(column, column.holders.indices)
-    if isinstance(column.sources, np.ndarray):
-        counts = column.sources.tolist()
-    else:
-        try:
-            counts = [int(to_host(source)) for source in column.sources]
-        except BatchError as error:
-            raise errors.unreadable_counts(column, error) from error
+    sources = column.sources
+    try:
+        if type(sources) is Dense:
+            counts = Arrays(sources.chunks).taken(sources.starts)
+        elif hasattr(sources, "shape"):
+            counts = to_host(sources)
+        else:
+            counts = np.array([int(to_host(source)) for source in sources], object)
+    except BatchError as error:
+        raise errors.unreadable_counts(column, error) from error
     most = limits(np.dtype("int64")).max // max(len(counts), 1)  # so that their sum fits
-    pairs = zip(column.holders.indices, counts, strict=True)
-    if wrong := [index for index, count in pairs if not 0 <= count <= most]:
-        raise errors.bad_counts(column, wrong)
-    return np.array(counts, np.int64)
+    if (wrong := (counts < 0) | (counts > most)).any():
+        raise errors.bad_counts(column, np.asarray(column.holders.indices)[wrong].tolist())
+    return counts.astype(np.int64)

@@ -57,7 +57,7 @@ class Preset:
         batcher = self._batcher_for(defaults)
         wraps = type(self).wrap is not Preset.wrap
         wrapping = partial(Wrapper, self.wrap, self.rule_at, defaults) if wraps else None
-        return batcher._from_samples(unwrapped, wrapping)
+        return batcher._run(unwrapped, wrapping)
 
     def __getstate__(self) -> dict[str, Any]:
         return {k: v for k, v in vars(self).items() if k not in _WORKING_STATE}
@@ -114,7 +114,10 @@ class Preset:
         if site.whole or kind_of(container) not in (LIST, TUPLE):
             return site.whole
         try:
-            return kind_of_sequence(container, site.depth, site.matched) not in (LIST, TUPLE)
+            return kind_of_sequence(container, site.depth, site.matched and site.depth > 0) not in (
+                LIST,
+                TUPLE,
+            )
         except TooDeep:
             return True  # the Batcher reports it
 

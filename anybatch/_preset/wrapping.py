@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from anybatch._columns.columns import Branch, Columns, Gapped, Kept, Node, Slot
+from anybatch._columns.columns import Columns
+from anybatch._columns.tree import Branch, Kept, Node, Slot, without_gaps
 from anybatch._options.rules import Rule
 from anybatch._plan.plan import Plan
 from anybatch._preset.field import Field
@@ -21,14 +22,15 @@ class Wrapper:
         plan: Plan,
     ) -> None:
         self._wrap, self._rule_at, self._defaults = wrap, rule_at, defaults
-        self._columns, self._plan = columns, plan
-        self._fields: dict[int, Field] = {}  # by the id of their node, for their container
+        self._columns = columns._replace(fields=list(columns.fields))  # the fill empties its list
+        self._plan = plan
+        self._fields: dict[Any, Field] = {}  # by the name of their node, for their container
 
     def __call__(self, node: Node, made: Any) -> Any:
         field = self._field(node)
         if field is None:
             return made
-        self._fields[id(node)] = field
+        self._fields[_name(node)] = field
         return self._wrap(field, made)
 
     def _field(self, node: Node) -> Field | None:
@@ -36,16 +38,19 @@ class Wrapper:
         rows, margins, children = self._columns.row_count, None, {}
         if type(node) is Slot and node.field is not None and node.what == "values":
             column = self._columns.fields[node.field]
-            path, values = column.site.path, column.holders.spread(column.values, rows)
-            margins = self._plan.fields[node.field].placement.margins()
+            if column.site.alone:
+                return None
+            own = (*column.outer, column)[0]
+            path, values = own.site.path, own.holders.spread(own.values, rows)
+            margins = None if column.outer else self._plan.fields[node.field].placement.margins()
         elif type(node) is Kept:
-            path, values = node.site.path, node.values
-        elif type(node) is Branch and node.values is not None:
-            path, values = node.site.path, node.holders.spread(node.values, rows)
-            for key, child in node.children.items():
-                present = child.node if type(child) is Gapped else child
-                if id(present) in self._fields:
-                    children[key] = self._fields[id(present)]
+            path, values = node.site.path, self._columns.by_row(node.place)
+        elif type(node) is Branch and not node.bare:
+            path, values = node.site.path, self._columns.by_row(node.place)
+            names = {key: _name(child) for key, child in node.children.items()}
+            children = {
+                key: self._fields[name] for key, name in names.items() if name in self._fields
+            }
         else:
             return None
         return Field(
@@ -56,3 +61,9 @@ class Wrapper:
             margins=margins,
             children=children,
         )
+
+
+def _name(node: Node) -> Any:
+    """Return an array's slot, or another node's place."""
+    present = without_gaps(node)
+    return present if type(present) is Slot else getattr(present, "place", None)

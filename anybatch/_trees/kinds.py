@@ -62,6 +62,8 @@ def kind_of_type(cls: type) -> str:
         return NONE
     if issubclass(cls, str | bytes | PurePath | Enum | type):
         return KEPT
+    if is_arrow_scalar(cls):  # that of a string shows its bytes as an array
+        return KEPT
     if issubclass(cls, np.generic):
         return SCALAR
     if issubclass(cls, int | float | complex):
@@ -74,6 +76,10 @@ def kind_of_type(cls: type) -> str:
         if issubclass(cls, base):
             return kind
     return ARRAY if any(hasattr(cls, name) for name in _ARRAY_PROTOCOLS) else UNKNOWN
+
+
+def is_arrow_scalar(cls: type) -> bool:
+    return issubclass(cls, getattr(sys.modules.get("pyarrow"), "Scalar", ()))
 
 
 def is_scipy_sparse(cls: type) -> bool:
@@ -120,7 +126,7 @@ def item_kinds(items: Any) -> set[str]:
 
 
 def leaf_kinds(items: Any, depth: int, seen: set[tuple[int, int]] | None = None) -> set[str]:
-    """Return the kinds reached through nested lists and tuples, until one is not numeric."""
+    """Return the kinds inside nested lists and tuples, until one is neither numeric nor `None`."""
     if depth >= MAX_DEPTH:
         raise TooDeep
     direct = item_kinds(items)
@@ -129,7 +135,7 @@ def leaf_kinds(items: Any, depth: int, seen: set[tuple[int, int]] | None = None)
         return kinds
     seen = set() if seen is None else seen  # a list may be held many times
     for item in items:
-        if not kinds <= NUMERIC:
+        if not kinds <= NUMERIC | {NONE}:
             break
         if (id(item), depth) not in seen and kind_of(item) in (LIST, TUPLE):
             seen.add((id(item), depth))
@@ -137,19 +143,21 @@ def leaf_kinds(items: Any, depth: int, seen: set[tuple[int, int]] | None = None)
     return kinds
 
 
-def kind_of_sequence(items: Any, depth: int, matched: bool = False) -> str:
+def kind_of_sequence(
+    items: Any, depth: int, wants_array: bool = False, takes_nulls: bool = False
+) -> str:
     """Tell whether a list or tuple is one array, a container, empty or kept.
 
     Args:
         items: The list or tuple.
         depth: How far below the whole sample it lies.
-        matched: Whether a rule's pattern matches its very path.
+        wants_array: Whether a rule asks for one array of it.
+        takes_nulls: Whether `None` in a list counts as a masked cell.
     """
     is_sample = depth == 0
-    wants_array = matched and not is_sample
     if isinstance(items, tuple):
         return ARRAY if wants_array and leaf_kinds(items, depth) <= NUMBERS else TUPLE
-    leaves = leaf_kinds(items, depth)
+    leaves = leaf_kinds(items, depth) - ({NONE} if takes_nulls else set())
     if not leaves:
         return EMPTY
     if wants_array and leaves <= NUMERIC:

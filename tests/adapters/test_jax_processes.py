@@ -52,7 +52,6 @@ def test_a_batcher_takes_only_fixed_sizes(outcomes):
     assert_both_refuse(outcomes["buckets in a Batcher"], "'x' may have another", "aligned=True")
 
 
-@pytest.mark.xfail(strict=True, reason="the planner does not call check_fixed_rows yet")
 def test_a_batcher_takes_only_fixed_rows(outcomes):
     assert_both_refuse(outcomes["no rows in a Batcher"], "rows=")
 

@@ -320,6 +320,15 @@ def test_samples_of_two_classes_give_a_dict_and_an_example_fixes_the_class():
     assert type(ab.batch(samples[:1], example={"x": 0})) is dict
 
 
+def test_no_batch_has_an_attribute_that_only_some_samples_have():
+    batcher, samples = ab.Batcher(return_layout=True), [Scan(1, "a", "mm"), Scan(2, "b", "cm")]
+    for _ in range(3):
+        batcher([samples[0]] * 2)
+    made, layout = batcher(samples)
+    assert type(made) is dict
+    assert [one.unit for one in ab.unbatch(made, layout)] == ["mm", "cm"]
+
+
 def test_a_warm_batcher_follows_the_class_and_its_attributes():
     batcher = ab.Batcher()
     for unit in ("mm", "mm", "mm", "cm"):

@@ -71,7 +71,6 @@ def test_what_a_whole_batch_lacks_is_masked_filler(collate, to):
     check(made["state"], np.zeros((4, 3)), to, "i2")
     assert made["wrist"]["name"] == [None] * 4
     check(layout.present("wrist.rgb"), [False] * 4, to)
-    assert layout.__getstate__()["format"] == 2
 
 
 def test_empty_lists_take_the_examples_dtype_and_rank_without_a_rule():

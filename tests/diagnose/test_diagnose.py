@@ -218,7 +218,8 @@ def test_faults_in_a_ragged_field_are_described_as_in_any_other():
     samples = [{"x": [1] * (1 + i % 9)} for i in range(50)]
     samples[3], samples[7] = {"x": [1, None]}, {}
     assert list(map(str, ab.diagnose(samples).problems)) == [
-        "'x' holds different kinds of value: list holding None beside 1-d int64 list (sample 3)",
+        "'x' has masked or null cells, which would look like data: "
+        "list holding None beside 1-d int64 list (sample 3)",
         "'x' is missing in some samples (sample 7)",
     ]
 

@@ -122,11 +122,12 @@ def test_a_nan_is_no_null():
     assert mask.all()
 
 
-def test_nulls_inside_tensors_are_refused():
+def test_nulls_inside_tensors_are_masked():
     storage = pa.array([[1, None]], pa.list_(pa.int64(), 2))
     tensors = pa.ExtensionArray.from_storage(pa.fixed_shape_tensor(pa.int64(), [2]), storage)
-    with pytest.raises(ab.BatchError, match="nulls inside its tensors"):
+    with pytest.raises(ab.BatchError, match="null cells"):
         ab.batch([tensors])
+    assert_masked(ab.batch([tensors], rules=MASKED), [[[1, -1]]])
 
 
 def test_structs_of_pyarrow_are_dicts():

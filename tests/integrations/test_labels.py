@@ -274,11 +274,13 @@ def noting_units(array, units):
     return array
 
 
-@pytest.fixture(params=["pandas", "h5py", "zarr"])
+@pytest.fixture(params=["xarray", "variable", "pandas", "h5py", "zarr"])
 def noted(request, tmp_path):
     """Makes an array whose `attrs` note its unit."""
     with h5py.File(tmp_path / "file.h5", "w") as file:
         make = {
+            "xarray": xarray.DataArray,
+            "variable": lambda values: xarray.Variable("t", values),
             "pandas": pd.Series,
             "h5py": lambda values: file.create_dataset(str(len(file)), data=values),
             "zarr": lambda values: zarr.array(np.array(values)),

@@ -193,12 +193,6 @@ def test_samples_of_jax_keep_static_fields_beside_an_example_of_numpy(cls):
     check(batcher([cls(np.ones(1), 2)] * 2).k, [2, 2])
 
 
-def test_a_class_that_format_1_would_build_wrongly_is_stored_as_format_2():
-    for sample in (Step(torch.ones(1), "a", batch_size=[]), InJax([1], "mm"), InTorch([1], "mm")):
-        _, layout = ab.batch([{"inner": sample}], return_layout=True)
-        assert layout.__getstate__()["format"] == 2
-
-
 def test_a_traced_count_is_named():
     def step(count):
         return ab.batch([{"n": count, "e": [0]}], rules={"e": ab.Concat(shift="n")})

@@ -81,7 +81,10 @@ def test_any_batch_comes_out_the_same_again(job):
 def plans_of(batches, **options):
     options = Options(**options)
     planner = Planner(options)
-    return [planner.plan(read(samples, range(len(samples)), options)) for samples in batches]
+    return [
+        planner.plan(read(samples, range(len(samples)), len(samples), options))
+        for samples in batches
+    ]
 
 
 def test_a_plan_is_reused_where_shapes_repeat():

@@ -150,11 +150,11 @@ def test_a_sentinel_stays_and_is_refused_unless_it_is_named(collate, to):
         collate(graphs, rules={"x": ab.Concat(), "e": ab.Concat(shift="x")})
 
 
-def test_an_index_past_its_own_sample_warns():
-    graphs = [{"x": np.ones(2), "e": [index]} for index in (1, 2, 0)]
-    with pytest.warns(RuntimeWarning, match="'e' has an index past .* sample 1$"):
-        made = ab.batch(graphs, rules={"x": ab.Concat(), "e": ab.Concat(shift="x")})
-    check(made["e"], [1, 4, 4])
+@pytest.mark.parametrize("shift", ["x", "n"])
+def test_an_index_past_its_own_sample_is_an_error(collate, shift):
+    graphs = [{"x": np.ones(2), "n": 2, "e": [index]} for index in (1, 2, 0)]
+    with pytest.raises(ab.BatchError, match=f"past the end of its own '{shift}'\n  2  sample 1\n"):
+        collate(graphs, rules={"x": ab.Concat(), "e": ab.Concat(shift=shift)})
 
 
 def test_a_warm_batcher_reads_the_counts_anew():
@@ -192,14 +192,3 @@ def test_empty_edge_lists_take_their_other_axis_from_the_shifts():
 def test_bad_arguments(arguments, text):
     with pytest.raises(ab.BatchError, match=text):
         ab.Concat(**arguments)
-
-
-def test_the_stored_format_rises_only_where_it_must():
-    def stored_format(**arguments):
-        rules = {"x": ab.Concat(lengths=True), "e": ab.Concat(**arguments)}
-        _, layout = ab.batch([{"x": [1], "e": [[0, 0]]}], rules=rules, return_layout=True)
-        return layout.__getstate__()["format"]
-
-    assert stored_format(shift="x") == 1
-    assert stored_format(shift="x", value=-1) == stored_format(shift=("x", "x")) == 2
-    assert stored_format(size=3) == 2

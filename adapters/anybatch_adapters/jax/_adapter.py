@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anybatch import Adapter, BatchError, ShapeError
-from anybatch._workers.process import in_worker
+from anybatch.extend import in_worker
 from anybatch_adapters.jax._devices import describe, local_shards, sharding_for
 from anybatch_adapters.jax._processes import check_agreement, is_shared, summary
 

@@ -1,0 +1,34 @@
+"""Holding a column to what the example has in its field."""
+
+from anybatch._columns import errors
+from anybatch._columns.columns import Column, Expected
+from anybatch._columns.labels import BARE, check_labels
+from anybatch._dtypes.names import family
+from anybatch._errors import BatchError
+
+
+def as_expected(column: Column, expected: Column) -> Column:
+    """Return a column that knows the example's dtype and shape, or fail if it can't have them."""
+    if len(column.outer) != len(expected.outer):
+        own = column.outer[0] if column.outer else column
+        raise errors.rank_unlike_the_example(own, len(expected.outer) + expected.rank)
+    only_empty = column.blank or (column.largest == (0,) and expected.rank > 1)
+    if only_empty and (expected.rank or not len(column.shapes)):
+        column = column.emptied((0,) * expected.rank)
+    if column.rank != expected.rank:
+        raise errors.rank_unlike_the_example(column, expected.rank)
+    if column.dtypes and expected.dtypes and family(column.dtype) != family(expected.dtype):
+        raise errors.dtype_unlike_the_example(column, expected.dtype)
+    if column.dtypes and column.labels != expected.labels:
+        _check_labels(column, expected)
+    fixed = Expected(expected.dtype, expected.largest)
+    return column._replace(expected=fixed, frameworks=column.frameworks or expected.frameworks)
+
+
+def _check_labels(column: Column, expected: Column) -> None:
+    """Fail if the samples' units, or the names of their axes or columns, are not the example's."""
+    labels = [*(column.labels or [BARE]), *(expected.labels or [BARE])]
+    try:
+        check_labels(column.site.path, list(enumerate(labels)))
+    except BatchError as error:
+        raise errors.labels_unlike_the_example(column, error) from None

@@ -1,0 +1,120 @@
+"""Reading lists of mappings as mappings of lists, where a rule asks for that."""
+
+from collections.abc import Hashable, Iterable
+from types import NoneType
+from typing import Any
+
+import numpy as np
+
+from anybatch._columns import errors
+from anybatch._columns.columns import Holders
+from anybatch._columns.limits import Room
+from anybatch._columns.parts import Uneven, take_apart
+from anybatch._kernel import kernel
+from anybatch._kernel.sources import Sizes
+from anybatch._options.rules import Drop
+from anybatch._options.sites import Site
+from anybatch._storage.lists import Lists, Offsets, as_mapping_of_lists, flattened, innermost
+from anybatch._storage.store import Fields, Objects, Selection, Store, with_nulls
+from anybatch._trees.containers import DICT
+from anybatch._trees.kinds import ABSENT, MAPPING, kind_of, kind_of_type, sole_kind
+from anybatch._trees.paths import MAX_DEPTH
+
+
+def prepared(site: Site, holders: Holders, values: Any, room: Room) -> list[Any] | Selection:
+    """Return one path's values as they are read: as a selection only if that may go in bulk."""
+    if type(values) is list:
+        return _from_lists(site, holders, values, room) if site.takes_records else values
+    if values.present is None:
+        values = values.store.resolved(values.rows)
+    store = values.store
+    if site.whole or type(store) is Objects or _may_be_one_array(site, store):
+        return prepared(site, holders, list(values), room)
+    if type(store) is Lists and values.present is None and site.takes_records:
+        if fields := as_mapping_of_lists(store):
+            return Selection(fields, values.rows)
+        items = innermost(store)
+        if type(items) is Objects and leads_to_a_mapping(items.items):
+            return _from_lists(site, holders, list(values), room)
+    return values
+
+
+def are_listed(values: Any) -> bool:
+    """Tell whether prepared values stand for lists of mappings."""
+    return type(values) is Selection and type(values.store) is Fields and values.store.listed > 0
+
+
+def leads_to_a_mapping(items: Any) -> bool:
+    """Tell whether the first thing in nested lists, past empty ones and `None`, is a mapping."""
+    return _first_kind(items, 0, set()) is MAPPING
+
+
+def of_empty_lists(keys: Iterable[Hashable], values: list[Any]) -> Selection:
+    """Return lists of mappings that are all empty as mappings with these keys."""
+    fields = Fields(DICT, dict.fromkeys(keys, Objects(values)), listed=1)
+    return Selection(fields, range(len(values)))
+
+
+def _may_be_one_array(site: Site, store: Store) -> bool:
+    """Tell whether a rule matches a tuple, and so may make one array of its items."""
+    return type(store) is Fields and store.container[0] is tuple and site.matched and site.depth > 0
+
+
+def _first_kind(items: Any, depth: int, seen: set[int]) -> str | None:
+    for item in items:
+        if item is not None and type(item) is not list:
+            cls: type = type(item)
+            return kind_of_type(cls)
+        if item and depth < MAX_DEPTH and id(item) not in seen:
+            seen.add(id(item))
+            if kind := _first_kind(item, depth + 1, seen):
+                return kind
+    return None
+
+
+def _from_lists(site: Site, holders: Holders, values: list[Any], room: Room) -> Any:
+    """Return lists of mappings as a selection of mappings, and any other values as they are."""
+    if not values or type(values[0]) is not list or not leads_to_a_mapping(values):
+        return values
+    if kernel.types(values) != (list,):
+        return values
+    lists = _opened(site, np.asarray(holders.indices), values, room, site.depth)
+    fields = lists and as_mapping_of_lists(lists)
+    return Selection(fields, range(len(values))) if fields else values
+
+
+def _opened(site: Site, indices: Sizes, items: list[Any], room: Room, depth: int) -> Store | None:
+    """Return the column of mappings, or of lists of them. `indices` has each item's sample."""
+    types = kernel.types(items)
+    if NoneType in types:
+        present = np.array([item is not None for item in items], bool)
+        rest = _opened(site, indices[present], [i for i in items if i is not None], room, depth)
+        return rest and with_nulls(rest, present)
+    if types and sole_kind(types) is MAPPING:
+        return _fields(site, indices, items, types, room)
+    if types != (list,) or depth > MAX_DEPTH:
+        return None
+    if not room.take_items(count := sum(map(len, items))):
+        raise errors.lists_too_large(
+            site.path, 8 * count, indices[np.argmax(list(map(len, items)))]
+        )
+    inside, lengths = flattened(items)
+    inner = _opened(site, indices.repeat(lengths), inside, room, depth + 1)
+    return inner and Lists(inner, Offsets.of(lengths))
+
+
+def _fields(
+    site: Site, indices: Sizes, mappings: list[Any], types: tuple[type, ...], room: Room
+) -> Fields:
+    container, keys, parts = take_apart(site, mappings, Holders(indices), types)
+    if type(parts) is not Uneven:
+        return Fields(container, dict(zip(keys, map(Objects, parts), strict=True)))
+    room.take_gaps(site, parts.count_gaps())
+    columns = {}
+    for place, child in site.children(keys):
+        part = parts[place]
+        lacking = type(ABSENT) in kernel.types(part)
+        if lacking and child.missing == "error" and type(child.rule) is not Drop:
+            raise errors.missing_in_items(child, indices, list(map(kind_of, part)))
+        columns[keys[place]] = Objects([None if value is ABSENT else value for value in part])
+    return Fields(container, {key: columns[key] for key in keys})

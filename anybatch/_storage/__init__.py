@@ -1,0 +1,1 @@
+"""How the columns of a table lie in memory, and selecting rows of them without reading any."""

@@ -1,0 +1,1 @@
+"""`Table`: a dataset whose columns stay columns until they are the batch."""

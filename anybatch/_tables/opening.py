@@ -1,0 +1,150 @@
+"""Finding the columns of whatever a `Table` is made of, without reading them."""
+
+import sys
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from anybatch._columns.foreign import table_columns, to_numpy
+from anybatch._columns.interchange import imported, is_arrow, is_arrow_struct, is_polars_text
+from anybatch._columns.libraries import is_instance
+from anybatch._columns.sparse import is_sparse, sparse_rows
+from anybatch._errors import BatchError, ShapeError, fault, field_name
+from anybatch._frameworks.lookup import owner_of
+from anybatch._kernel.sources import Sizes
+from anybatch._storage.arrays import Arrays, FrameworkArray
+from anybatch._storage.arrow import arrow_store
+from anybatch._storage.store import Fetched, Fields, Indirect, Nullable, Objects, Store, mapped
+from anybatch._trees.containers import DICT, container_of, split
+from anybatch._trees.kinds import ARRAY, NUMERIC, Rows, kind_of
+from anybatch._trees.paths import MAX_DEPTH, TooDeep, child_path
+
+# The arrays of these libraries may lie in a file, and can be indexed by sorted rows.
+_READ_ON_DEMAND = ("h5py", "zarr", "xarray", "dask")
+
+
+def opened(source: Any) -> tuple[Any, Store, int]:
+    """Return a source as it can be opened again, its column of samples, and their number."""
+    if is_instance(source, "datasets", "Dataset"):
+        table, order = import_module("anybatch_adapters.datasets").columns_of(source)
+        store = opened(table)[1]
+        if order is not None:
+            rows: Any = arrow_store(order)
+            store = Indirect(store, lambda places: rows.taken(places).astype(np.int64))
+        return source, store, len(source)
+    if is_instance(source, "torch.utils.data", "TensorDataset"):
+        if (
+            type(source).__getitem__
+            is not sys.modules["torch"].utils.data.TensorDataset.__getitem__
+        ):
+            problem = f"a Table would get around the __getitem__ of {type(source).__name__}"
+            raise BatchError(f"{problem}. Give it dataset.tensors, or give the loader the dataset")
+        source = tuple(source.tensors)
+    if not isinstance(source, tuple) and _columns_in(source) is None:
+        given, source = source, imported(source)  # a stream can be read only once
+        if not is_arrow_struct(source):
+            raise BatchError(
+                f"a Table takes a mapping or a table, not a {type(given).__name__}. "
+                "For samples, call Table.from_samples"
+            )
+        return source, arrow_store(source), len(source)
+    lengths: dict[int, str] = {}
+    store = _store(source, "", 0, lengths)
+    if len(lengths) > 1:
+        (few, short), (many, long) = min(lengths.items()), max(lengths.items())
+        raise fault(ShapeError, short, f"has {few} rows, but {field_name(long)} has {many}")
+    return source, store, next(iter(lengths), 0)
+
+
+def _columns_in(data: Any) -> dict[Any, Any] | None:
+    """Return the columns of a container or a table, and `None` for what may be a column itself."""
+    if isinstance(data, tuple):
+        has_rows = (isinstance(one, Mapping | list | tuple) or np.ndim(one) for one in data)
+        return split(data) if data and all(has_rows) else None
+    is_mapping = isinstance(data, Mapping) and not is_sparse(data)
+    return split(data) if is_mapping else table_columns(data)
+
+
+def _store(data: Any, path: str, depth: int, lengths: dict[int, str]) -> Store:
+    """Open a container or a column. `lengths` collects each length met, with a path that has it."""
+    if depth > MAX_DEPTH:
+        raise TooDeep().error(path)
+    columns = split(data) if isinstance(data, tuple) and not depth else _columns_in(data)
+    if columns is not None:
+        below = {key: child_path(path, key) for key in columns}
+        stores = {key: _store(columns[key], below[key], depth + 1, lengths) for key in columns}
+        return Fields(container_of(data) if isinstance(data, tuple) else DICT, stores)
+    if isinstance(data, list | tuple):
+        lengths.setdefault(len(data), path)
+        return Objects(data)
+    if not (kind_of(data) is ARRAY or is_sparse(data)) or getattr(data, "shape", None) == ():
+        raise fault(BatchError, path, f"is a single {type(data).__name__}, not a column")
+    try:
+        store, length = _array(data, path)
+    except Exception as error:
+        if isinstance(error, BatchError) and error.path:
+            raise
+        raise fault(BatchError, path, f"can't be batched: {error}") from error
+    lengths.setdefault(length, path)
+    return store
+
+
+def _array(data: Any, path: str) -> tuple[Store, int]:
+    if is_sparse(data):
+        return Objects(sparse_rows(data)), data.shape[0]
+    if owner := owner_of(data):
+        owner.on_host(data)  # refuses what is no block of memory
+        return FrameworkArray(data, owner), data.shape[0]
+    if is_polars_text(data):
+        return Objects(data), len(data)
+    if is_instance(data, "polars", "Series") and data.n_chunks() > 1:  # NumPy would join them
+        parts = list(map(imported, data.get_chunks()))
+        if all(type(part) is np.ndarray and part.dtype.kind != "O" for part in parts):
+            return Arrays.of(*parts), len(data)
+    if hasattr(getattr(data, "dtype", None), "pyarrow_dtype"):
+        data = sys.modules["pyarrow"].array(data)
+    elif is_instance(getattr(data, "dtype", None), "pandas.api.extensions", "ExtensionDtype"):
+        return _on_demand(getattr(data, "array", data), path), len(data)
+    elif type(data).__module__.partition(".")[0] in _READ_ON_DEMAND:
+        return _on_demand(data, path), data.shape[0]
+    data = imported(data)
+    if is_arrow(data):
+        return arrow_store(data, path), len(data)
+    array = to_numpy(data)
+    return _numpy(array), len(array)
+
+
+def _on_demand(data: Any, path: str) -> Store:
+    def fetch(rows: Sizes) -> Store:
+        distinct, places = np.unique(rows, return_inverse=True)
+        try:
+            return Indirect(_numpy(to_numpy(data[distinct])), places.astype(np.int64).take)
+        except Exception as error:
+            raise fault(BatchError, path, f"can't be read: {error}") from error
+
+    return Fetched(fetch, row_shape=tuple(data.shape[1:]) or None)
+
+
+def _numpy(array: Any) -> Store:
+    if isinstance(array, np.ma.MaskedArray):
+        if array.ndim > 1:
+            return Objects(array)
+        holes = np.ma.getmaskarray(array)
+        return Nullable(_numpy(array.data), lambda rows: ~holes[rows])
+    if array.dtype.kind == "O":
+        return mapped(Objects(array), lambda item: _unpack(item, 0))
+    return Objects(array) if array.ndim == 1 and array.dtype.kind in "SUT" else Arrays.of(array)
+
+
+def _unpack(item: Any, depth: int) -> Any:
+    """Turn the object arrays in which tables hand over nested lists back into lists."""
+    if depth > MAX_DEPTH:
+        return item  # the reader reports it
+    if type(item) is dict:
+        return {key: _unpack(value, depth + 1) for key, value in item.items()}
+    if not (isinstance(item, np.ndarray) and item.dtype.kind == "O" and item.ndim):
+        return item
+    items = [_unpack(value, depth + 1) for value in item]
+    return Rows(items) if items and all(kind_of(value) in NUMERIC for value in items) else items

@@ -1,0 +1,123 @@
+"""Pickling a table's source so that what lies in a file travels by the file's name."""
+
+import io
+import mmap
+import os
+import pickle
+import sys
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+from numpy.typing import NDArray
+
+from anybatch._columns.libraries import is_instance
+from anybatch._trees.walk import map_tree
+
+_MAPS = Path("/proc/self/maps")
+
+
+def by_name(source: Any) -> Any:
+    """Return what pickles in place of a source, and is unpickled as that source."""
+
+    def is_column(path: str, node: Any) -> bool:
+        return not isinstance(node, dict | tuple)
+
+    return map_tree(lambda path, node: _sent(node), source, is_leaf=is_column)
+
+
+class _Call:
+    """Is unpickled as the result of a call."""
+
+    def __init__(self, function: Any, *arguments: Any) -> None:
+        self._call = function, arguments
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._call
+
+
+def _sent(column: Any) -> Any:
+    if type(column) in (np.ndarray, np.memmap) and column.size and not column.dtype.hasobject:
+        return _sent_array(column)
+    if is_instance(column, "pyarrow", "Table", "RecordBatch", "Array", "ChunkedArray"):
+        file = io.BytesIO()
+        _ArrowPickler(file).dump(column)
+        return _Call(pickle.loads, file.getvalue())
+    if is_instance(column, "h5py", "Dataset"):
+        return _Call(_h5py_dataset, os.path.abspath(column.file.filename), column.name)
+    return column
+
+
+def _sent_array(array: NDArray[Any]) -> Any:
+    """Send a view of a memory map by name, and overlapping windows as the memory they share."""
+    root = base = array
+    while (base := getattr(base, "base", None)) is not None:  # type: ignore[assignment]
+        root = base if isinstance(base, np.ndarray) else root
+    if not root.flags.forc:
+        return array
+    view = (array.shape, array.dtype, array.ctypes.data - root.ctypes.data, array.strides)
+    is_mapped = (
+        isinstance(root, np.memmap) and isinstance(root.base, mmap.mmap) and root.mode != "c"
+    )
+    if is_mapped and root.filename and os.path.exists(root.filename):  # type: ignore[attr-defined]
+        memory = _Call(np.memmap, root.filename, np.uint8, "r", root.offset, root.nbytes)  # type: ignore[attr-defined]
+        return _Call(_view, memory, *view)
+    low, high = byte_bounds(array)
+    if high - low >= array.nbytes:
+        return array
+    span = root.ravel("K").view(np.uint8)[low - root.ctypes.data : high - root.ctypes.data]
+    return _Call(_view, span, array.shape, array.dtype, array.ctypes.data - low, array.strides)
+
+
+def _view(memory: Any, shape: Any, dtype: Any, offset: int, strides: Any) -> NDArray[Any]:
+    return np.ndarray(shape, dtype, memory, offset, strides)
+
+
+def _h5py_dataset(file: str, name: str) -> Any:
+    import h5py
+
+    return h5py.File(file, "r")[name]
+
+
+class _Mapping(NamedTuple):
+    """A part of a file in this process's memory."""
+
+    addresses: range
+    file: str
+    offset: int
+
+
+class _ArrowPickler(pickle.Pickler):
+    """Writes a buffer that lies in a mapped file as its place there.
+
+    pyarrow doesn't say where a buffer came from, so this asks Linux. Elsewhere its bytes are sent.
+    """
+
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self._files: dict[str, _Call] = {}
+        self._mappings = []
+        for line in _MAPS.read_text().splitlines() if _MAPS.exists() else ():
+            span, access, offset, _, _, *name = line.split(maxsplit=5)
+            # A private mapping that can be written may differ from its file.
+            if name and (access[1] != "w" or access[3] == "s") and os.path.isfile(name[0]):
+                addresses = range(*[int(address, 16) for address in span.split("-")])
+                self._mappings.append(_Mapping(addresses, name[0], int(offset, 16)))
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, sys.modules["pyarrow"].Buffer):
+            for addresses, file, offset in self._mappings:
+                if value.address in addresses and value.address + value.size <= addresses.stop:
+                    start = offset + value.address - addresses.start
+                    return _arrow_buffer, (self._opened(file), start, value.size)
+        return NotImplemented
+
+    def _opened(self, file: str) -> _Call:
+        """Return one object for each file, so that it is mapped once."""
+        return self._files.setdefault(file, _Call(sys.modules["pyarrow"].memory_map, file))
+
+
+def _arrow_buffer(file: Any, start: int, size: int) -> Any:
+    file.seek(start)
+    return file.read_buffer(size)
