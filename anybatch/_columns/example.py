@@ -7,9 +7,10 @@ from typing import Any
 from anybatch._columns import errors
 from anybatch._columns.columns import Column, Columns, Holders
 from anybatch._columns.expected import as_expected
-from anybatch._columns.field import read_field, types_of
+from anybatch._columns.field import read_field
 from anybatch._columns.groups import part_of
 from anybatch._columns.kinds import kinds_of
+from anybatch._columns.parts import types_of
 from anybatch._columns.records import are_listed, prepared
 from anybatch._columns.structure import Reader, read_freely
 from anybatch._columns.tree import Branch, Kept, Node, Nothing, Shared, Slot, without_gaps

@@ -14,11 +14,12 @@ from anybatch._columns.columns import Column, Holders
 from anybatch._columns.items import capped, split_into_items
 from anybatch._columns.limits import Room
 from anybatch._columns.lists import read_lists
+from anybatch._columns.parts import types_of
 from anybatch._columns.selected import read_selection
 from anybatch._columns.sources import read_one_by_one
 from anybatch._kernel import kernel
 from anybatch._options.sites import Site
-from anybatch._storage.store import Selection, Store
+from anybatch._storage.store import Store
 from anybatch._trees.containers import on_register
 from anybatch._trees.kinds import NUMERIC, UNKNOWN, kind_of, sole_kind
 from anybatch._workers.stand_ins import StandIn
@@ -28,13 +29,6 @@ _Reader = Callable[[Site, Holders, Any, Room], Column | None]
 
 _ONLY_VALUES = frozenset({np.ndarray, np.memmap, np.matrix})
 _MORE_THAN_VALUES = (np.ma.MaskedArray, StandIn)
-
-
-def types_of(values: list[Any] | Selection) -> tuple[type, ...]:
-    """Return the distinct classes of some values. For a selection, its store's stands for them."""
-    if isinstance(values, list):
-        return kernel.types(values)
-    return (type(values.store),) if values.present is None else (type(values.store), NoneType)
 
 
 def read_array(site: Site, holders: Holders, values: Any, room: Room) -> Column | None:

@@ -2,7 +2,8 @@
 
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
-from typing import Any
+from types import NoneType
+from typing import Any, NamedTuple
 
 from anybatch._columns import errors
 from anybatch._columns.columns import Holders
@@ -42,6 +43,13 @@ class Uneven(Sequence[Any]):
         return len(self.keys) * len(self._dicts) - sum(map(len, self._dicts))
 
 
+def types_of(values: list[Any] | Selection) -> tuple[type, ...]:
+    """Return the distinct classes of some values. For a selection, its store's stands for them."""
+    if isinstance(values, list):
+        return kernel.types(values)
+    return (type(values.store),) if values.present is None else (type(values.store), NoneType)
+
+
 def take_apart(site: Site, values: Any, holders: Holders, types: tuple[type, ...]) -> Parts:
     """Take apart values that are all one kind of container. `types` has their classes."""
     if types == (dict,):
@@ -65,14 +73,37 @@ def take_apart(site: Site, values: Any, holders: Holders, types: tuple[type, ...
     return container, getattr(cls, "_fields", positions), parts
 
 
-def look_of(types: tuple[type, ...], container: Container, keys: Keys) -> Any:
-    """Return what other containers must share with these to be read and built in the same way.
+class Look(NamedTuple):
+    """What containers must share with earlier ones to be read and built in the same way."""
 
-    It is `None` where that can't be told cheaply. Equal keys of two types, as 1 and True, differ.
-    """
+    types: tuple[type, ...]
+    cls: type
+    keys: Keys
+    key_types: tuple[type, ...]  # since equal keys of two types, as 1 and True, differ
+
+
+def look_of(types: tuple[type, ...], container: Container, keys: Keys) -> Look | None:
+    """Return the look of some containers, or `None` if it can't be compared cheaply."""
     key_types = kernel.types(list(keys))
     is_plain = container[1] is None and key_types in ((str,), (int,))
-    return (types, container[0], keys, key_types) if is_plain else None
+    return Look(types, container[0], keys, key_types) if is_plain else None
+
+
+def open_like(look: Look, site: Site, values: Any, holders: Holders) -> Sequence[Any] | None:
+    """Return the values of each key of some containers, or `None` unless they have a look."""
+    types = types_of(values)
+    if types != look.types:
+        return None
+    if types == (tuple,):
+        return kernel.gather(values, look.keys)
+    if types == (dict,):
+        keys = list(values[0])
+        is_alike = tuple(keys) == look.keys and kernel.types(keys) == look.key_types
+        return kernel.gather(values, look.keys) if is_alike else None
+    container, own_keys, parts = take_apart(site, values, holders, types)
+    return (
+        parts if type(parts) is not Uneven and look_of(types, container, own_keys) == look else None
+    )
 
 
 def _reads_as_a_tuple(cls: Any) -> bool:

@@ -5,12 +5,13 @@ from typing import Any
 
 from anybatch._columns.columns import Columns, Holders
 from anybatch._columns.expected import as_expected
-from anybatch._columns.field import read_array, types_of
+from anybatch._columns.field import read_array
 from anybatch._columns.limits import Room
-from anybatch._columns.parts import Uneven, look_of, take_apart
+from anybatch._columns.parts import open_like
 from anybatch._columns.records import prepared
 from anybatch._columns.tree import ARRAY, OPEN, SKIP, Program
 from anybatch._columns.whole import are_kept, taken_whole
+from anybatch._kernel import kernel
 
 
 def follow(
@@ -36,16 +37,14 @@ def follow(
                 return None
             fields.append(as_expected(column, detail) if detail else column)
         elif action is OPEN:
-            if (types := types_of(values)) != look[0]:
-                return None
-            container, keys, parts = take_apart(site, values, holders, types)
-            if type(parts) is Uneven or look_of(types, container, keys) != look:
+            parts = open_like(look, site, values, holders)
+            if parts is None:
                 return None
             found.append((holders, values))
             waiting += map(parts.__getitem__, detail)
         else:
             values = list(values)
-            if types_of(values) != look or not (site.whole or are_kept(site, holders, values)):
+            if kernel.types(values) != look or not (site.whole or are_kept(site, holders, values)):
                 return None
             found.append((holders, taken_whole(site, holders, values, room)[0]))
     if len(found) < len(program.builds):  # a tuple was put around the sample, for added keys

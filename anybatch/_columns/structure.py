@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 from anybatch._columns import errors
 from anybatch._columns.arrange import AddedKey, arranged, arranged_root
 from anybatch._columns.columns import Column, Columns, Holders
-from anybatch._columns.field import read_array, read_field, types_of, without_none
+from anybatch._columns.field import read_array, read_field, without_none
 from anybatch._columns.kinds import kinds_of
 from anybatch._columns.limits import Room
 from anybatch._columns.links import check_patterns_in_records, link_at, require
-from anybatch._columns.parts import Uneven, look_of, take_apart
+from anybatch._columns.parts import Uneven, look_of, take_apart, types_of
 from anybatch._columns.records import are_listed, of_empty_lists, prepared
 from anybatch._columns.tree import (
     ARRAY,

@@ -114,8 +114,8 @@ class Find(NamedTuple):
     Attributes:
         action: `OPEN` lets the values of a container's keys wait in turn. `ARRAY` reads a column.
             `WHOLE` takes the values as they are, and `SKIP` leaves them out.
-        look: For `OPEN`, the values' types, the container's class, its keys and their types. For
-            `WHOLE`, the values' types. For `ARRAY`, the rule that holds, which shows a scalar.
+        look: For `OPEN`, the containers' `Look`. For `WHOLE`, the values' types. For `ARRAY`, the
+            rule that holds, which is another for scalars.
         detail: For `OPEN`, the places of the keys, from the last to be read to the first. For
             `ARRAY`, the example's column or `None`.
     """
