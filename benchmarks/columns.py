@@ -1,7 +1,6 @@
 """Columns as people have them: Arrow's lists and nulls, and Python lists with an odd one."""
 
 from collections.abc import Callable
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from numpy.random import Generator
 
 import anybatch as ab
 from benchmarks import samples
+from benchmarks.batches import assert_equal
 from benchmarks.ring import Call, Ring, prepared
 from benchmarks.workload import Peer, Workload, on_each
 
@@ -78,10 +78,12 @@ def _lists_with(what: str, odd: Callable[[list[int]], Any]) -> Workload:
 
     def check(ours: Any, clean: Any) -> None:
         for key in LIST_KEYS:
-            expected, found = _rows_of(clean, key), _rows_of(ours, key)
-            given = odd(expected[ODD_ROW])
-            expected[ODD_ROW] = [] if given is None else list(given)
-            assert ours[key].dtype == clean[key].dtype and found == expected
+            ids, offsets = clean[key].numpy(), clean[f"{key}_offsets"].numpy().copy()
+            start, stop = offsets[ODD_ROW : ODD_ROW + 2]
+            if odd is not np.array:  # the row has no ids
+                ids = np.delete(ids, slice(start, stop))
+                offsets[ODD_ROW + 1 :] -= stop - start
+            assert_equal([ours[key], ours[f"{key}_offsets"]], [ids, offsets])
 
     return Workload(
         f"Python lists with {what}",
@@ -91,11 +93,6 @@ def _lists_with(what: str, odd: Callable[[list[int]], Any]) -> Workload:
         ours=lambda ring: _joining_lists(prepared(ring, spoiled)),
         check=check,
     )
-
-
-def _rows_of(batch: Any, key: str) -> list[list[int]]:
-    values, offsets = batch[key].tolist(), batch[f"{key}_offsets"].tolist()
-    return [values[start:stop] for start, stop in pairwise(offsets)]
 
 
 WORKLOADS = [

@@ -12,7 +12,6 @@ from benchmarks import (
     graphs,
     monai_adapter,
     nested,
-    patches,
     peers,
     samples,
     transformers_adapter,
@@ -112,7 +111,7 @@ MAIN = [
     graphs.JRAPH,
     graphs.GROUPS,
     monai_adapter.PRESET,
-    patches.WORKLOAD,
+    monai_adapter.PATCHES,
     transformers_adapter.PADDED,
     transformers_adapter.FLATTENED,
 ]
