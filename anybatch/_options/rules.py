@@ -348,10 +348,8 @@ def levels(rule: Rule) -> list[Any]:
     """Return a rule and the `inner` rules below it, each with the dtype and value from above."""
     if type(rule) is not Concat or rule.inner is None:
         return [rule]
-    inner, above = rule.inner, {"dtype": rule.dtype, "value": rule.value}
-    if rule.value is not None and type(inner) is Stack:
-        inner = Pad(axes=(), dtype=inner.dtype)  # which is a stack that has a value for filler
-    own = given(inner)
+    inner, own = rule.inner, given(rule.inner)
+    above = {name: getattr(rule, name) for name in ("dtype", "value") if hasattr(inner, name)}
     inherited = {k: v for k, v in above.items() if v is not None and own.get(k) is None}
     return [rule, *levels(changed(inner, **inherited) if inherited else inner)]
 

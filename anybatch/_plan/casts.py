@@ -10,6 +10,7 @@ from anybatch._dtypes.casts import may_change
 from anybatch._dtypes.join import as_filler
 from anybatch._dtypes.names import DType, family
 from anybatch._frameworks.adapter import Adapter
+from anybatch._options.rules import Stack
 from anybatch._plan import errors
 from anybatch._plan.plan import Cast
 
@@ -44,14 +45,13 @@ def table_cast(own: DType, dtypes: Mapping[DType, DType], target: Adapter) -> Ca
 
 
 def choose_filler(column: Column, cast: Cast, target: Adapter) -> NDArray[Any] | None:
-    """Return the pad value in the field's dtype, or `None` for zero."""
-    filler = as_filler(_value_of(column.rule), cast.dtype)
-    inherited = column.rule is not column.site.rule  # by a scalar, which then takes 0
+    """Return the pad value in the field's dtype, or `None` for zero. A date's is NaT."""
+    rule, outer = column.rule, column.site.outer
+    value = getattr(outer.rule if outer and type(rule) is Stack else rule, "value", None)
+    if value is None and cast.dtype.kind != "M":
+        return None
+    filler = as_filler(0 if value is None else value, cast.dtype)
+    inherited = rule is not column.site.rule  # by a scalar, which then takes 0
     if filler is None and not inherited:
-        raise errors.unfit_pad_value(column, cast, target)
+        raise errors.unfit_pad_value(column, value, cast, target)
     return filler
-
-
-def _value_of(rule: Any) -> Any:
-    value = getattr(rule, "value", None)
-    return 0 if value is None else value

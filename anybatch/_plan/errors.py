@@ -48,16 +48,16 @@ def other_family(column: Column) -> BatchError:
     return fault(DTypeError, path, problem, fixes=[fix])
 
 
-def unfit_pad_value(column: Column, cast: Cast, target: Adapter) -> BatchError:
+def unfit_pad_value(column: Column, value: Any, cast: Cast, target: Adapter) -> BatchError:
     path, rule = column.site.path, column.rule
     fix = keep_fix(path)
     for wider in WIDER:
         held = target.dtype_for(wider)
         holds_values = held is not None and join((cast.dtype, wider)) == wider
-        if held is not None and holds_values and as_filler(rule.value, held) is not None:
+        if held is not None and holds_values and as_filler(value, held) is not None:
             fix = column.site.fix("use a dtype that holds both", rule, dtype=wider)
             break
-    problem = f"is {dtype_name(cast.dtype)}, which can't hold the pad value {as_code(rule.value)}"
+    problem = f"is {dtype_name(cast.dtype)}, which can't hold the pad value {as_code(value)}"
     advice = "Pad with another value, or give dtype=:"
     if cast.narrowed:
         advice = f"{target.narrowing_advice}\n{advice}"

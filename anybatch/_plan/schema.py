@@ -46,15 +46,13 @@ def _field_schema(
     if column.rank > MAX_RANK:
         raise errors.rank_too_high(column)
     axes = _from_the_front(column, given_axes)
-    filler = None
     if type(rule) is Pad:
         sizing = leader or site
         if len(axes) > 1 and sizing.rule.axes is None and size_options(sizing.rule):
             raise errors.size_needs_axes(sizing, len(axes))
         if rule.positions and len(axes) != 1:
             raise errors.positions_need_one_axis(column, len(axes))
-    if getattr(rule, "value", None) is not None or cast.dtype.kind == "M":
-        filler = choose_filler(column, cast, target)
+    filler = choose_filler(column, cast, target)
     pointed_at = not options.pointed_at.isdisjoint(["", *prefixes(site.path)])
 
     def schema_of(site: Site, rule: Any) -> FieldSchema:
