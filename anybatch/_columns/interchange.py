@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from anybatch._columns.awkward import awkward_in_a_sample
 from anybatch._columns.libraries import is_instance
 from anybatch._errors import BatchError
 
@@ -16,6 +17,8 @@ def imported(value: Any) -> Any:
 
     Tables of pandas, polars and pyarrow stay too. Any other table becomes an array of structs.
     """
+    if is_instance(value, "awkward", "Array"):
+        return awkward_in_a_sample(value)
     if is_instance(value, "polars", "Series"):
         array = _by_polars(value)
         return _by_pyarrow(value) if array is None else array

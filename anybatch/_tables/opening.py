@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from anybatch._columns.awkward import awkward_as_arrow
 from anybatch._columns.foreign import table_columns, to_numpy
 from anybatch._columns.interchange import imported, is_arrow, is_arrow_struct, is_polars_text
 from anybatch._columns.libraries import is_instance
@@ -43,7 +44,7 @@ def opened(source: Any) -> tuple[Any, Store, int]:
             raise BatchError(f"{problem}. Give it dataset.tensors, or give the loader the dataset")
         source = tuple(source.tensors)
     if not isinstance(source, tuple) and _columns_in(source) is None:
-        given, source = source, imported(source)  # a stream can be read only once
+        given, source = source, imported(awkward_as_arrow(source))  # a stream is read only once
         if not is_arrow_struct(source):
             raise BatchError(
                 f"a Table takes a mapping or a table, not a {type(given).__name__}. "
@@ -109,7 +110,7 @@ def _array(data: Any, path: str) -> tuple[Store, int]:
         return _on_demand(getattr(data, "array", data), path), len(data)
     elif type(data).__module__.partition(".")[0] in _READ_ON_DEMAND:
         return _on_demand(data, path), data.shape[0]
-    data = imported(data)
+    data = imported(awkward_as_arrow(data))
     if is_arrow(data):
         return arrow_store(data, path), len(data)
     array = to_numpy(data)

@@ -29,7 +29,7 @@ def with_arrays(value, sizes):
         return value
     items = [with_arrays(item, sizes[1:]) for item in value]
     if not items:
-        return np.zeros([size or 0 for size in sizes], int)
+        return [] if None in sizes[1:] else np.zeros((0, *sizes[1:]), int)
     shapes = {getattr(item, "shape", () if type(item) is int else None) for item in items}
     return np.array(items) if len(shapes) == 1 and None not in shapes else items
 
@@ -44,12 +44,9 @@ class Job:
             self.rule, self.sizes = random_rule(rng, rng.randint(0, 2), sized=grouped)
         self.path = "events.x" if records else "x"
         self.options = {"rules": {self.path: self.rule}, "return_layout": True}
-        if records:
-            self.options["rules"]["events"] = ab.Keep()
         chosen = {"rows": 5, "missing": "fill", "skip_none": True}
         chosen["example"] = self.sample(random_value(rng, self.sizes, 0))
         self.options |= {name: value for name, value in chosen.items() if rng.random() < 0.4}
-        self.options["rules"].pop("events", None)
 
     def sample(self, value):
         if not self.records:
@@ -67,7 +64,8 @@ class Job:
     def shows_its_type(self, values):
         """Tell whether anything says that the values are integers, and of which rank."""
         has_a_number = any(map(str.isdigit, str([truncated(one, self.rule) for one in values])))
-        return has_a_number or "example" in self.options or self.form == "arrow"
+        is_typed = self.form == "arrow" and 2 not in self.sizes
+        return has_a_number or is_typed or "example" in self.options
 
     def inputs(self, groups):
         """Return the samples of each group, or its rows of one table."""
