@@ -413,6 +413,16 @@ def test_positions_that_would_count_through_a_packed_row_are_refused(rules):
         causal(list(ab.pack(TEXTS, 6)), rules=rules)
 
 
+def test_a_wildcard_does_not_make_an_array_of_use_cache():
+    assert not causal(list(ab.pack(TEXTS * 2, 5)), rules={"*": Pad()})["use_cache"]
+
+
+def test_a_mask_that_would_join_the_texts_of_a_packed_row_is_refused():
+    rules = {"input_ids": Pad(mask="attention_mask"), "attention_mask": Drop()}
+    with pytest.raises(BatchError, match="Take mask= out"):
+        causal(list(ab.pack(TEXTS, 6)), rules=rules)
+
+
 def test_flatten_refuses_a_mask_that_the_model_would_read():
     with pytest.raises(BatchError, match="Give mask= another name"):
         causal(TEXTS, flatten=True, rules={"input_ids": Concat(mask="attention_mask")})

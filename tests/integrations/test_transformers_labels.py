@@ -146,6 +146,14 @@ def test_a_target_keeps_its_start_when_the_source_loses_its(target):
         check(batch["decoder_input_ids"], [[START, 21, 22]], "torch")
 
 
+def test_a_decoders_inputs_are_as_long_as_labels_that_follow_the_source():
+    collate = batcher(
+        tiny_tokenizer(), model=translator("t5"), rules={"labels": Pad(like="input_ids")}
+    )
+    batch = collate([{"input_ids": [15, 16, 17, 18], "labels": [21, 22]}])
+    check(batch["decoder_input_ids"], [[START, 21, 22, PAD]], "torch")
+
+
 def test_without_the_model_such_a_target_is_refused_or_needs_a_rule():
     rules = {"input_ids": Pad(max_size=3, truncate="left")}
     samples = [{"input_ids": [15, 16, 17, 18, 19], "labels": [21, 22, 23, 24]}]
@@ -252,6 +260,12 @@ def test_masks_are_fresh_and_follow_the_seed_of_the_process_or_worker(to, seed):
 def test_a_bad_mlm_fails_at_once(options, text):
     with pytest.raises(BatchError, match=text):
         masking(**options)
+
+
+@pytest.mark.parametrize("sample", [{"input_ids": [[15, 16], [17]]}, {"query_input_ids": [15]}])
+def test_mlm_takes_one_plain_text(sample):
+    with pytest.raises(BatchError, match="mlm takes one text for each sample"):
+        masking()([sample])
 
 
 def test_mlm_needs_a_mask_token():

@@ -175,6 +175,14 @@ def test_a_second_text_has_the_loss_of_the_first(told):
         assert loss.item() == pytest.approx(expected, **CLOSE)
 
 
+@torch.no_grad()
+def test_a_causal_models_own_labels_are_not_predicted_from_padding_without_causal():
+    model = tiny_model("gpt2")
+    texts = [text | {"labels": text["input_ids"]} for text in TEXTS]
+    loss = model(**batcher(tiny_tokenizer("left"), model=model)(texts)).loss
+    assert loss.item() == pytest.approx(loss_of_each_alone(model, texts).item(), **CLOSE)
+
+
 @pytest.mark.parametrize("architecture", ["gpt2", "mistral"])
 def test_generate_continues_prompts_that_are_padded_on_the_left(architecture):
     model, prompts = tiny_model(architecture), [[15, 16, 17, 18, 19], [20, 21]]

@@ -12,7 +12,7 @@ from anybatch.extend import error, given
 from anybatch_adapters.transformers import _callers, _fields, _labels, _media, _segments, _speech
 from anybatch_adapters.transformers._collator import movable
 from anybatch_adapters.transformers._facts import Facts
-from anybatch_adapters.transformers._padding_rules import PaddingRules
+from anybatch_adapters.transformers._padding_rules import PaddingRules, no_cache
 from anybatch_adapters.transformers._row import INDEX_KEYS, LIKE_AN_INDEX, Row
 from anybatch_adapters.transformers._values import (
     Sample,
@@ -91,9 +91,12 @@ class PaddingCollator(PaddingRules):
             self.refuse_unmarked_rows(texts, keys, "Pad()")
             if self._complete_packed(texts, keys, row):
                 return
-            if self.mlm is not None:
-                _labels.mask_tokens(texts, self.mlm, self.tokenizer, self.ignored, self._seed())
-        if self.causal:
+        if self.mlm is not None and (not prefix or "input_ids" not in keys):
+            if prefix or has_choices:
+                problem = "can't be masked: mlm takes one text for each sample, under 'input_ids'"
+                raise error(BatchError, ids, problem)
+            _labels.mask_tokens(texts, self.mlm, self.tokenizer, self.ignored, self._seed())
+        if self.causal or (row.side != "right" and self._learns_its_tokens(samples, prefix)):
             self._complete_causal(texts, keys, prefix, row)
         if self._needs_positions(samples, keys, prefix, row, min(counts)):
             if has_choices:
@@ -119,11 +122,18 @@ class PaddingCollator(PaddingRules):
         elif (key := f"{prefix}position_ids") in keys and not self.is_claimed(key):
             _give_positions_a_batch_axis(samples, key, row)
 
+    def _learns_its_tokens(self, samples: Collection[Sample], prefix: str) -> bool:
+        """Tell whether a causal model is given tokens as labels, although `causal` is off."""
+        ids, labels = f"{prefix}input_ids", f"{prefix}labels"
+        if self.facts.task != "causal" or lengths(samples, labels) != lengths(samples, ids):
+            return False
+        texts = (one for one in samples if len(one[ids]) and not has_axes(one[ids], 2))
+        return any(np.array_equal(one[labels][0], one[ids][0]) for one in texts)
+
     def _complete_causal(self, texts: Samples, keys: list[str], prefix: str, row: Row) -> None:
         # Beside the model's input, a second text may be anything, so it gets no labels unasked.
-        asked = any(
-            prefix + name in keys for name in ("labels", "shift_labels", *_labels.LOSS_MASKS)
-        )
+        names = ("labels", "shift_labels", *_labels.LOSS_MASKS)
+        asked = any(prefix + name in keys for name in names)
         has_labels = asked or not prefix or "input_ids" not in keys
         labels = None
         if has_labels and not self.is_dropped(f"{prefix}labels"):
@@ -217,10 +227,11 @@ class PaddingCollator(PaddingRules):
                 'rules={"position_ids": Pad()}.'
             )
             raise error(BatchError, "position_ids", problem, advice=advice)
-        if self._asked_positions("") == "position_ids":
-            problem = "would count through all the texts of a packed row"
-            advice = "Packed rows have their own. Take positions= out of the rule on 'input_ids'."
-            raise error(BatchError, "position_ids", problem, advice=advice)
+        for option, key in (("positions", "position_ids"), ("mask", "attention_mask")):
+            if getattr(self.rule_at("input_ids"), option, None) == key:
+                problem = "would make one text of all those in a packed row"
+                advice = f"Take {option}= out of the rule on 'input_ids'."
+                raise error(BatchError, key, problem, advice=advice)
         for key in ("position_ids", "use_cache", self.facts.forms.get("packed")):
             if key and self.is_dropped(key):
                 problem = "is needed to keep the texts of a packed row apart"
@@ -249,7 +260,9 @@ class PaddingCollator(PaddingRules):
         targets = [sample for sample in samples if length(sample.get("labels")) is not None]
         if self.is_dropped("labels") or not targets:
             return
-        row = Row.of([len(one["labels"]) for one in targets], self.sizing("labels"))
+        keys = ("labels", getattr(self.rule_at("labels"), "like", None) or "labels")
+        counts = [count or 0 for key in keys for count in lengths(targets, key)]
+        row = Row.of(counts, self.sizing("labels"))
         pad_id = self.pad_value("decoder_input_ids")
         for sample in targets:
             labels = row.placed(sample["labels"], self.ignored)
@@ -311,6 +324,8 @@ class PaddingCollator(PaddingRules):
             return batch
         if not self.options["rules"]:
             return movable(batch)
+        if self.causal and "use_cache" in batch:
+            batch["use_cache"] = no_cache([])  # a wildcard of the user's may have stacked it
         for prefix in _fields.prefixes_of(_fields.keys_of([batch])):
             key, mask = self._asked_positions(prefix), batch.get(f"{prefix}attention_mask")
             if key and mask is not None and mask.ndim == 2:

@@ -46,7 +46,7 @@ class PaddingRules(Collator):
             dtype = self.facts.dtype if "use_cache" in keys else None
             rules["attention_mask"] = _pad(axes=(1, 2), dtype=dtype)
         if self.causal and "use_cache" in keys:
-            rules["use_cache"] = _no_cache
+            rules["use_cache"] = no_cache
         return {key: rule for key, rule in rules.items() if rule}
 
     @cached_property
@@ -137,7 +137,7 @@ class PaddingRules(Collator):
         return [key for key in _media.gridded_keys(keys) if self.rule_at(key) is None]
 
 
-def _no_cache(flags: list[Any]) -> tuple[()]:
+def no_cache(flags: list[Any]) -> tuple[()]:
     """Return `use_cache` as a false value that passes Accelerate's dispatcher, as no bool does."""
     return ()
 
