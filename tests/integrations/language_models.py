@@ -3,6 +3,7 @@
 from functools import cache
 
 import torch
+import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import (
     AutoConfig,
@@ -12,6 +13,8 @@ from transformers import (
 )
 
 PAD, START, END, FIRST_WORD, VOCABULARY = 3, 1, 2, 8, 40
+BEFORE_5 = transformers.__version__.startswith("4.")
+NEEDS_MASK = "stablelm" if BEFORE_5 else "mpt"  # it keeps texts apart only by a square mask
 SPECIAL = "<unk> <s> </s> <pad> <|image_pad|> <|video_pad|> <|vision_start|> <image>"
 SIZES = {
     "vocab_size": VOCABULARY,

@@ -12,13 +12,13 @@ from transformers import AutoConfig, DataCollatorForLanguageModeling, DataCollat
 import anybatch as ab
 from anybatch import BatchError, Concat, Drop, Keep, Pad, ShapeError
 from anybatch_adapters.transformers import batcher
-from tests.integrations.language_models import END, LLAMA, PAD, START, tiny_tokenizer
+from tests.integrations.language_models import END, LLAMA, NEEDS_MASK, PAD, START, tiny_tokenizer
 from tests.support import assert_same, check, host, loader
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
 TEXTS = [{"input_ids": [15, 16, 17]}, {"input_ids": [18, 19]}]
 X = -100
-MPT = AutoConfig.for_model("mpt")  # it needs a mask to keep texts apart
+MASKED = AutoConfig.for_model(NEEDS_MASK)
 
 
 def causal(samples, side="right", pad_token="<pad>", **options):
@@ -127,18 +127,18 @@ def test_a_packed_row(to, segments, has_masks):
     ],
 )
 def test_the_mask_follows_a_packed_row_that_is_padded_or_cut(side, rule, segments, labels):
-    batch = causal(list(ab.pack(TEXTS, 5)), side, model=MPT, rules={"input_ids": rule})
+    batch = causal(list(ab.pack(TEXTS, 5)), side, model=MASKED, rules={"input_ids": rule})
     check(batch["attention_mask"], manuals_mask([segments]), "torch", "float32")
     check(batch["labels"], [labels], "torch")
 
 
-@pytest.mark.parametrize("model", [LLAMA, MPT], ids=["llama", "mpt"])
+@pytest.mark.parametrize("model", [LLAMA, MASKED], ids=["llama", "masked"])
 def test_packed_rows_beside_a_plain_text_and_filler_with_a_layout(model):
     (row,) = ab.pack(TEXTS, 5, segments=None)
     batch, layout = causal([row, [20, 21]], model=model, rows=3, return_layout=True)
     check(batch["labels"], [[X, 16, 17, X, 19], [X, 21, X, X, X], [X] * 5], "torch")
     check(batch["position_ids"][1], [0, 1, 0, 0, 0], "torch")
-    if model is MPT:
+    if model is MASKED:
         expected = manuals_mask([[1, 1, 1, 2, 2], [1, 1, 2, 3, 4]])
         check(batch["attention_mask"][:2], expected, "torch", "float32")
         assert batch["attention_mask"][2].isfinite().all()
@@ -212,7 +212,7 @@ def test_other_fields_are_no_sign_of_packing(rows):
 @pytest.mark.parametrize("key", ["position_ids", "use_cache", "attention_mask"])
 def test_what_keeps_packed_texts_apart_cannot_be_dropped(key):
     with pytest.raises(BatchError, match=f"'{key}' is needed"):
-        causal(list(ab.pack(TEXTS, 6)), model=MPT, rules={key: Drop()})
+        causal(list(ab.pack(TEXTS, 6)), model=MASKED, rules={key: Drop()})
 
 
 @pytest.mark.parametrize("flatten", [False, True])
@@ -297,7 +297,7 @@ def test_flatten_grows_the_row_with_one_more_text_that_has_no_labels():
     check(batch["cu_seq_lens_q"], [0, 3, 5, 8], "torch", "int32")
 
 
-@pytest.mark.parametrize("model", [LLAMA, MPT], ids=["llama", "mpt"])
+@pytest.mark.parametrize("model", [LLAMA, MASKED], ids=["llama", "masked"])
 def test_flatten_with_a_size_and_rows_compiles_once(model):
     options = {"rows": 3, "rules": {"input_ids": Concat(size=8, index="seq_idx")}}
     collate = batcher(tiny_tokenizer(), flatten=True, model=model, **options)

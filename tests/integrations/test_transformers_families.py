@@ -16,6 +16,7 @@ from anybatch_adapters.transformers._families import known_facts, releases_in
 from anybatch_adapters.transformers._proved import PROVED
 from tests.integrations import families
 from tests.integrations.language_models import (
+    BEFORE_5,
     LLAMA,
     SIZES,
     loss_of_each_alone,
@@ -27,7 +28,6 @@ from tests.integrations.language_models import (
 
 FORMS = ("right", "left", "packed", "flattened")
 TEXTS = [{"input_ids": list(range(start, stop))} for start, stop in [(8, 19), (19, 25), (25, 32)]]
-BEFORE_5 = hf.__version__.startswith("4.")
 
 
 @pytest.fixture(autouse=True)

@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-import transformers
 from datasets import Dataset
 from transformers import Trainer, TrainingArguments
 
@@ -19,8 +18,10 @@ import anybatch as ab
 from anybatch import Concat, Pad
 from anybatch_adapters.transformers import batcher
 from tests.integrations.language_models import (
+    BEFORE_5,
     END,
     FIRST_WORD,
+    NEEDS_MASK,
     VOCABULARY,
     loss_of_each_alone,
     new_model,
@@ -32,7 +33,7 @@ from tests.support import ROOT, loader
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
 # Learned positions, a sliding window, and a family that needs a mask to keep texts apart.
-MODELS = [("gpt2", "sdpa"), ("mistral", "eager"), ("mistral", "sdpa"), ("mpt", "eager")]
+MODELS = [("gpt2", "sdpa"), ("mistral", "eager"), ("mistral", "sdpa"), (NEEDS_MASK, "eager")]
 WAYS = ("padded", "packed", "flattened", "packed and flattened")
 DRAWS = 48
 CLOSE = {"rel": 1e-5}
@@ -143,7 +144,7 @@ def test_models_of_other_dtypes(way, dtype, architecture, attention):
     samples, collate = samples_and_collator(way, model)
     batch, expected = collate(samples), loss_of_each_alone(model, TEXTS).item()
     assert model(**batch).loss.item() == pytest.approx(expected, rel=2e-3)
-    assert architecture != "mpt" or batch["attention_mask"].dtype == dtype
+    assert architecture != NEEDS_MASK or batch["attention_mask"].dtype == dtype
 
 
 @torch.no_grad()
@@ -188,7 +189,8 @@ def test_generate_continues_prompts_that_are_padded_on_the_left(architecture):
     model, prompts = tiny_model(architecture), [[15, 16, 17, 18, 19], [20, 21]]
     options = {"max_new_tokens": 5, "min_new_tokens": 5, "do_sample": False, "pad_token_id": 0}
     alone = [model.generate(torch.tensor([one]), **options)[0, -5:].tolist() for one in prompts]
-    for known in (None, model, model.config):
+    # In version 4, a classifier needs positions that spoil generate, and a config may be either's.
+    for known in (None, model) if BEFORE_5 else (None, model, model.config):
         batch = batcher(tiny_tokenizer("left"), model=known)(prompts)
         assert model.generate(**batch, **options)[:, -5:].tolist() == alone
 
@@ -250,7 +252,7 @@ def losses_of(trainer):
 
 @pytest.mark.parametrize("way", WAYS)
 def test_trainer_takes_the_steps_of_the_texts_alone(request, steps_alone, way, tmp_path):
-    if way == "padded" and transformers.__version__.startswith("4."):
+    if way == "padded" and BEFORE_5:
         request.applymarker(pytest.mark.xfail(reason="its Trainer counts the labels of column 0"))
     model = new_model("mistral")
     samples, collate = samples_and_collator(way, model)
@@ -270,7 +272,7 @@ def test_trainer_takes_the_steps_of_the_texts_alone(request, steps_alone, way, t
 
 @pytest.mark.parametrize("way", WAYS[1:3])
 def test_trainer_may_not_count_the_tokens_of_a_square_mask(way, tmp_path):
-    model = new_model("mpt", "eager")
+    model = new_model(NEEDS_MASK, "eager")
     options = {"include_num_input_tokens_seen": "non_padding", "remove_unused_columns": False}
     trainer = trainer_for(model, *samples_and_collator(way, model), tmp_path, **options)
     with pytest.raises(ab.BatchError, match='include_num_input_tokens_seen="all"'):

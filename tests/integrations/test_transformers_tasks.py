@@ -12,12 +12,11 @@ import transformers as hf
 
 from anybatch import BatchError, Concat, Drop, Keep, Pad, ShapeError, Stack, StructureError
 from anybatch_adapters.transformers import batcher
-from tests.integrations.language_models import LLAMA, PAD, SIZES, tiny_tokenizer
+from tests.integrations.language_models import BEFORE_5, LLAMA, PAD, SIZES, tiny_tokenizer
 from tests.support import assert_same, check, loader
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
 SIDES = ("right", "left")
-BEFORE_5 = hf.__version__.startswith("4.")
 RNG = np.random.default_rng(0)
 
 

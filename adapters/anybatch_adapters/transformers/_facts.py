@@ -77,7 +77,8 @@ class Facts:
 
     def _refusal(self, form: str) -> str:
         what = _FORMS[form][0]
-        hints = [hint for other, (_, hint) in _FORMS.items() if hint and self._reads(other)]
+        others = [other for other, (name, _) in _FORMS.items() if name != what]
+        hints = [hint for other in others if self._reads(other) and (hint := _FORMS[other][1])]
         instead = "; or ".join(hints) or "batches of one text"
         if not self.name:
             return (

@@ -25,7 +25,7 @@ def known_facts(model: Any, causal: bool) -> Facts:
     if model is None:
         return Facts()
     if isinstance(model, Facts):
-        if model.version in ("", release()):
+        if model.version == release():
             return model
         return _doubted(model, f"its facts are those of transformers {model.version}")
     model = unwrapped(model)
@@ -34,33 +34,37 @@ def known_facts(model: Any, causal: bool) -> Facts:
         return facts
     if not _is_built_in(model) or (model is config and getattr(config, "auto_map", None)):
         return _doubted(facts, "its code may not be that of transformers")
+    return _looked_up(facts, model, config, causal)
 
-    is_swept_head = facts.task in ("causal", "sequence") or (model is config and causal)
+
+def _looked_up(facts: Facts, model: Any, config: Any, causal: bool) -> Facts:
+    """Add to a model's facts what the table says of it, as far as that holds for its config."""
+    is_config = model is config
+    is_swept_head = facts.task in ("causal", "sequence") or (is_config and causal)
     names = [_class_of(model).__name__]
-    if model is config or not is_swept_head:
-        names = _swept_classes(config, causal, facts.task, with_classifier=model is config)
+    if is_config or not is_swept_head:
+        names = _swept_classes(config, facts.task, with_classifiers=is_config and not causal)
     proofs = [proof for name in names if (proof := _proof(name, facts.version))]
     if not proofs:
         return _doubted(facts, f"the tests have not run it with transformers {facts.version}")
 
-    forms = dict(set.intersection(*(set(own.items()) for own, _ in proofs)))
+    forms, doubt = dict(set.intersection(*(set(own.items()) for own, _ in proofs))), ""
+    tells_flash = forms.pop("flash", None) is not None
     if not is_swept_head:  # only padding is the same for all heads of a family
         forms = {"right": ""} | {form: forms[form] for form in ("left", "prompts") if form in forms}
-        if model is not config and "left" in forms:
-            forms["prompts"] = forms["left"]
-    facts = replace(facts, forms=forms)
-    for _, tested in proofs:
-        if untested := _untested_switch(config, tested):
-            return _doubted(facts, f"the tests have not run it with {untested}")
-    if not _SWEPT_ATTENTION.match(facts.attention):
-        return _doubted(facts, f"the tests have not run it with {facts.attention}")
-    reads_lengths = forms.pop("flash", None) is not None
-    if "flash" in facts.attention and "flattened" in forms and not reads_lengths:
+        doubt = "a config doesn't show the head, so give the model itself"
+        if not is_config:
+            forms |= {"prompts": forms["left"]} if "left" in forms else {}  # it doesn't generate
+            doubt = "the tests have run only other heads of its family"
+    elif "flash" in facts.attention and "flattened" in forms and not tells_flash:
         del forms["flattened"]
-        return replace(facts, doubt="it may not tell flash attention where texts start")
-    if not is_swept_head:
-        return replace(facts, doubt="the tests have run only other heads of its family")
-    return facts
+        doubt = "it may not tell flash attention where texts start"
+    facts = replace(facts, forms=forms, doubt=doubt)
+
+    untested = [switch for _, tested in proofs if (switch := _untested_switch(config, tested))]
+    if not _SWEPT_ATTENTION.match(facts.attention):
+        untested.append(facts.attention)
+    return _doubted(facts, f"the tests have not run it with {untested[0]}") if untested else facts
 
 
 def switches(config: Any) -> dict[str, set[str]]:
@@ -117,7 +121,7 @@ def _proof(name: str, version: str) -> tuple[dict[str, str], dict[str, set[str]]
     return None
 
 
-def _swept_classes(config: Any, causal: bool, task: str, with_classifier: bool) -> list[str]:
+def _swept_classes(config: Any, task: str, with_classifiers: bool) -> list[str]:
     """Return the tested classes that a config, or a model with another head, must agree with."""
     from transformers.models.auto import modeling_auto as auto
 
@@ -126,9 +130,8 @@ def _swept_classes(config: Any, causal: bool, task: str, with_classifier: bool) 
         auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES,
     ]
     classifiers = [auto.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES]
-    if causal or not with_classifier:
-        tables = generators
-    else:
+    tables = generators
+    if with_classifiers:
         tables = classifiers if task == "sequence" else generators + classifiers
     return [table[config.model_type] for table in tables if config.model_type in table]
 
