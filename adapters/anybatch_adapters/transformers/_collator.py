@@ -1,7 +1,7 @@
 """What both collators do: checking the options, and giving fields the model's names."""
 
 from collections.abc import Mapping
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from inspect import signature
 from typing import Any
 
@@ -196,11 +196,15 @@ def size_options(rule: Any) -> dict[str, Any]:
 
 def movable(batch: dict[str, Any]) -> dict[str, Any]:
     """Return a batch of tensors as a dict that has `.to(device)`, and any other as it is."""
-    if not any(map(array_api_compat.is_torch_array, batch.values())):
-        return batch
+    has_tensors = any(map(array_api_compat.is_torch_array, batch.values()))
+    return _batch_class()(batch) if has_tensors else batch
+
+
+@cache
+def _batch_class() -> type[dict[str, Any]]:
     from anybatch_adapters.transformers._batch import Batch  # it imports torch
 
-    return Batch(batch)
+    return Batch
 
 
 def _as_dict(sample: Any) -> Sample:

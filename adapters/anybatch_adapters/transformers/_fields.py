@@ -21,7 +21,8 @@ def keys_of(samples: Collection[Sample]) -> list[str]:
 def prefixes_of(keys: list[str]) -> list[str]:
     """Return the prefix of each text, the longest first."""
     found = [key.removesuffix("input_ids") for key in keys if key.endswith("_input_ids")]
-    return sorted(found, key=len, reverse=True) + [""] * ("input_ids" in keys)
+    found.sort(key=len, reverse=True)
+    return [*found, ""] if "input_ids" in keys else found
 
 
 def prefix_of(key: str, keys: list[str]) -> str:

@@ -83,7 +83,7 @@ class PaddingCollator(PaddingRules):
         """Give one text of the samples the fields that it lacks, and fit them to the padding."""
         samples, ids, mask = texts.values(), f"{prefix}input_ids", f"{prefix}attention_mask"
         has_choices = all(has_axes(sample[ids], 2) for sample in samples)
-        counts = [count or 0 for count in lengths(samples, ids)]
+        counts = [len(sample[ids]) for sample in samples]
         if has_choices:
             counts = [len(choice) for sample in samples for choice in sample[ids]]
         row = Row.of(counts, self.sizing(ids))
@@ -106,12 +106,11 @@ class PaddingCollator(PaddingRules):
                 real = sample.get(mask)
                 real = np.ones(len(sample[ids])) if real is None else as_array(real) != 0
                 sample[f"{prefix}position_ids"] = row.positions(real)
-        ones = np.ones(max(counts), np.int64)
-        for sample in samples:
-            if sample.get(mask) is None:
-                tokens = sample[ids]
-                own = [[1] * len(choice) for choice in tokens] if has_choices else None
-                sample[mask] = own or ones[: len(tokens)]
+        if unmasked := [sample for sample in samples if sample.get(mask) is None]:
+            ones = np.ones(max(counts), np.int64)
+            for sample in unmasked:
+                own = [[1] * len(choice) for choice in sample[ids]] if has_choices else None
+                sample[mask] = own or ones[: len(sample[ids])]
         for key in keys:
             if key.endswith(INDEX_KEYS) and _fields.prefix_of(key, keys) == prefix:
                 for sample in samples:
@@ -156,7 +155,9 @@ class PaddingCollator(PaddingRules):
     ) -> bool:
         """Tell whether a text is to get `position_ids`. Fail if the model misreads its padding."""
         # Only texts were tried, and some models that misread those are made for images.
-        if shortest < row.size and row.side != "left" and not any(map(_media.is_media, keys)):
+        is_padded_right = shortest < row.size and row.side != "left"
+        misreads_right = "right" not in self.facts.forms
+        if is_padded_right and misreads_right and not any(map(_media.is_media, keys)):
             self.key_for("right")
         label_keys = [key for key in keys if key.endswith("labels")]
         label_keys += ["labels"] * self.makes_labels
@@ -232,7 +233,7 @@ class PaddingCollator(PaddingRules):
                 problem = "would make one text of all those in a packed row"
                 advice = f"Take {option}= out of the rule on 'input_ids'."
                 raise error(BatchError, key, problem, advice=advice)
-        for key in ("position_ids", "use_cache", self.facts.forms.get("packed")):
+        for key in ("position_ids", "use_cache", self.facts.forms.get("packed", "")):
             if key and self.is_dropped(key):
                 problem = "is needed to keep the texts of a packed row apart"
                 raise error(BatchError, key, problem, advice="Take out its Drop().")
