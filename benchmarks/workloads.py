@@ -114,5 +114,6 @@ MAIN = [
     monai_adapter.PATCHES,
     transformers_adapter.PADDED,
     transformers_adapter.FLATTENED,
+    transformers_adapter.PACKED,
 ]
 BY_NAME = {workload.name: workload for workload in MAIN}
