@@ -222,7 +222,8 @@ static bool measure_lists(PyObject *lists, npy_intp count, Lists *read)
         int type, rank = PyList_CheckExact(nest) ? measure(nest, 0, shape, &type) : 0;
         Py_DECREF(nest);
         if (rank && !read->rank) {
-            npy_intp size[] = {count, read->rank = rank};
+            npy_intp size[] = {count, rank};
+            read->rank = rank;
             if (!(read->shapes = PyArray_ZEROS(2, size, NPY_INT64, false)))
                 return false;
         }

@@ -37,11 +37,13 @@ bool find_chunk(Chunks *chunks, int64_t position)
             last = guess - 1;
         } else if (position >= high) {
             first = guess + 1;
+        } else if (low < 0) {
+            return false;
         } else {
             chunks->at = guess;
             chunks->low = low;
             chunks->high = high;
-            return low >= 0;
+            return true;
         }
     }
     return false;
@@ -185,12 +187,16 @@ bool copy_picks(Picks *picks, const View *out, Canvas *canvas, Rows *rows)
 {
     const npy_intp *shape = out->shape + (rows != NULL), itemsize = canvas->itemsize;
     Cast cast;
-    if (picks->rank != out->rank - (rows != NULL) || !(picks->ragged ? picks->rank : rows != NULL) ||
+    const bool can_be_runs = picks->ragged ? picks->rank > 0 : rows != NULL;
+    if (!can_be_runs || picks->rank != out->rank - (rows != NULL) ||
         !choose_cast(PyArray_DESCR(picks->first), out->dtype, &cast) || cast.swap)
         return false;
     npy_intp entry_items = 1; /* of one entry of a chunk's first axis, or of a ragged source's */
     for (int axis = picks->ragged; axis < picks->rank; axis++)
         entry_items *= shape[axis];
+    if (!entry_items)
+        return false;
+    const npy_intp most_entries = NPY_MAX_INTP / entry_items;
 
     PyArrayObject *array, *checked = NULL;
     npy_intp joined = 0;
@@ -198,24 +204,24 @@ bool copy_picks(Picks *picks, const View *out, Canvas *canvas, Rows *rows)
         Run runs[AT_A_TIME];
         int found = 0;
         for (; row < picks->count && found < AT_A_TIME; row++) {
-            int64_t length = picks->ragged ? cell(&picks->shapes, row, 0) : 1;
+            const int64_t length = picks->ragged ? cell(&picks->shapes, row, 0) : 1;
             for (int axis = 1; picks->ragged && axis < picks->rank; axis++)
                 if (cell(&picks->shapes, row, axis) != shape[axis])
                     return false;
             const npy_intp line = rows ? next_row(rows, row) : joined;
-            if (line < 0 || length < 0 || (!rows && length > shape[0] - joined))
+            if (line < 0 || length < 0 || length > (rows ? most_entries : shape[0] - joined))
                 return false;
-            if (rows && picks->ragged)
-                length = Py_MIN(length, shape[0]);
-            joined += (npy_intp)length;
-            Run run = {NULL, out->data + line * out->strides[0], (npy_intp)length * entry_items};
-            if (!run.items)
+            if (!length)
                 continue;
-            const int64_t start = cell(&picks->starts, row, 0);
-            run.from = find_entries(picks, start, picks->ragged ? run.items : 1, &array);
-            if (!run.from || (array != checked && !has_runs(picks, array, shape)))
+            /* All of a source must lie in its chunk, even if its end is cut off. */
+            const int64_t extent = picks->ragged ? length * entry_items : 1;
+            const char *from = find_entries(picks, cell(&picks->starts, row, 0), extent, &array);
+            if (!from || (array != checked && !has_runs(picks, array, shape)))
                 return false;
             checked = array;
+            const npy_intp kept = (npy_intp)(picks->ragged ? Py_MIN(length, shape[0]) : 1);
+            const Run run = {from, out->data + line * out->strides[0], kept * entry_items};
+            joined += kept;
             Run *last = found ? &runs[found - 1] : NULL;
             if (last && run.from == last->from + last->items * cast.itemsize &&
                 run.to == last->to + last->items * itemsize) {

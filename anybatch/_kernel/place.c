@@ -233,7 +233,7 @@ PyObject *try_stack(PyObject *const *args)
 {
     PyObject *sources = args[1];
     const bool is_array = PyArray_CheckExact(sources);
-    Stacking how = {PyObject_Length(sources), .in_corner = args[3] == Py_None};
+    Stacking how = {.count = PyObject_Length(sources), .in_corner = args[3] == Py_None};
     how.rows.given = args[6] != Py_None;
     const bool one_box = is_array && how.in_corner && !how.rows.given;
     Job job;

@@ -214,6 +214,7 @@ def stack(
         together = np.empty((len(sources), *row_shape), out.dtype)
         stack(together, sources, shapes, starts, fill)
         out[...], out[rows] = filler, together
+        _normalize(out)
         return
     sources = _taken(sources)
     with np.errstate(all="ignore"):
@@ -314,7 +315,8 @@ def _taken(sources: Any) -> Any:
 
 def _by_chunk(chunks: Chunks, positions: Sizes) -> Iterator[tuple[int, Any, Sizes]]:
     """Yield the number of each chunk in use, the index of its positions, and their places in it."""
-    if len(positions) and not 0 <= positions.min() <= positions.max() < chunks.bounds[-1]:
+    first, end = chunks.bounds[[0, -1]]
+    if len(positions) and not first <= positions.min() <= positions.max() < end:
         raise IndexError("a row lies outside its column")
     if len(chunks.arrays) == 1:
         yield 0, ..., positions

@@ -38,14 +38,14 @@ PyObject *try_spans(PyObject *const *args)
         return NULL;
     PyObject *starts = new_list(count, NPY_INT64);
     PyObject *lengths = starts ? new_list(count, NPY_INT64) : NULL;
-    bool fine = lengths;
+    bool fine = lengths != NULL;
     for (npy_intp row = 0; fine && row < count; row++) {
         const int64_t place = seek(&offsets, cell(&rows, row, 0));
         if (!(fine = place >= 0))
             break;
         PyObject *own = PyTuple_GET_ITEM(offsets.arrays, offsets.at);
         const int64_t low = cell(&items, offsets.at, 0), high = cell(&items, offsets.at + 1, 0);
-        int64_t start, end, length;
+        int64_t start = 0, end = 0, length = 0;
         fine = read_offset(own, place, &start) && start >= 0 && 0 <= low && low <= high;
         if (fine && sizes == Py_None) {
             fine = read_offset(own, place + 1, &end) && end >= start;

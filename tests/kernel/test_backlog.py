@@ -39,7 +39,6 @@ def shared(native, primitive, count):
 def test_stacking(native, data, shape, cast, count):
     rows, rank = (6 if shape in SMALL else 2), len(shape)
     sources = [data.draw(arrays(shape, cast[0])) for _ in range(rows)]
-    sources[0] = data.draw(st.sampled_from([sources[0], None]))
     margins = data.draw(st.tuples(*[st.sampled_from([0, 0, 1, -1])] * rank))
     room = (rows + data.draw(st.integers(0, 1)), *np.add(shape, margins).tolist())
     corners = st.lists(st.tuples(*[st.integers(-1, 1)] * rank), min_size=rows, max_size=rows)

@@ -1,14 +1,17 @@
 """Input that is wrong or changes gives an exception or a right result, and nothing leaks."""
 
 import gc
+import inspect
 import sys
 import tracemalloc
+from collections.abc import Sized
 from contextlib import suppress
 
 import numpy as np
 import pytest
 
 from anybatch._kernel import python
+from anybatch._kernel.sources import Chunks, Dense, Ragged
 from tests.kernel.support import outcome, same_bits, sizes, written
 
 HUGE = 2**63 - 1
@@ -145,6 +148,7 @@ def test_nests_whose_size_overflows(kernel):
 
 def calls():
     source, table = np.arange(6.0).reshape(2, 3), sizes([[2, 3]], 2)
+    one = np.array([1])
     return {
         "types": [[1, source]],
         "gather": [[{"a": source}], ("a",)],
@@ -152,7 +156,11 @@ def calls():
         "read_numbers": [[[True, 1000, 2.5], [1, None]]],
         "describe": [[source, source.astype(">i2")]],
         "value_range": [[source]],
-        "stack": [np.zeros((2, 2, 4)), [source], table, table - 2, np.ones(())],
+        "stack": [np.zeros((2, 2, 4)), [source], table, table - 2, np.ones(()), None, one],
+        "read_lists": [[[True], [], [1000, 2.5], [1, None], source]],
+        "spans": [Chunks.of([np.int32([0, 1, 3])], [2]), None, np.array([0, 3]), one],
+        "bits": [Chunks.of([np.uint8([5])], [3]), one, one],
+        "extremes": [table],
         "concatenate": [np.zeros((4, 3)), [source, source.astype(">i2")], 0],
         "mark": [np.zeros((2, 2, 4), bool), table, table - 2],
         "shift": [np.ones((2, 3), "i8"), 1, table, table + 5, table],
@@ -179,8 +187,8 @@ def test_twins_agree_on_wrong_arguments(native, name):
     arity = len(calls()[name])
     for case in np.ndindex(arity, len(wrong_arguments())):
         assert outcome(run, native, *case) == outcome(run, python, *case), case
-    optional = name in ("stack", "concatenate", "mark")  # the list `later`
-    for count in (arity - 1, arity + optional + 1):
+    parameters = inspect.signature(getattr(python, name)).parameters.values()
+    for count in (sum(one.default is one.empty for one in parameters) - 1, len(parameters) + 1):
         with pytest.raises(TypeError):
             getattr(native, name)(*[None] * count)
 
@@ -196,16 +204,24 @@ def test_a_long_run_leaks_nothing(native):
     table = sizes([large.shape] * 2, 1)
     jobs = [*calls().items(), ("gather", [[{"a": large}, {"b": large}], ("a",)])]
     jobs += [("describe", [[large, None]]), ("concatenate", [np.empty(9), [large], 0])]
-    for last in (None, large[1:]):
+    for last in (large, large[1:]):
         jobs.append(("stack", [np.empty((2, 2**16)), [large, last], table, None, None]))
+    chunks, pairs = Chunks.of([np.ones(4), np.ones(8)[::2]]), sizes([[2], [2]], 1)
+    picked = [np.array([0, last]) for last in (2, 5, 99)]  # in runs, strided, and out of range
+    for starts in picked:
+        dense, ragged = Dense(chunks, starts), Ragged(chunks, starts, pairs)
+        jobs.append(("stack", [np.empty(2), dense, sizes([(), ()], 0), None, None]))
+        jobs += [("concatenate", [np.empty(4), ragged, 0]), ("value_range", [ragged])]
+    jobs.append(("spans", [Chunks.of([np.int32([0, 9])], [1]), None, picked[0], np.array([0])]))
 
     def run(times):
         for name, args in jobs * times:
-            with suppress(ValueError):
+            with suppress(IndexError, ValueError):
                 getattr(native, name)(*args)
         gc.collect()
 
-    watched = [arg for _, args in jobs for arg in args if isinstance(arg, np.ndarray | list)]
+    watched = [arg for _, args in jobs for arg in args if isinstance(arg, Sized)]
+    watched += [*picked, pairs, chunks, *chunks, *chunks.arrays]
     watched += [item for arg in watched if isinstance(arg, list) for item in arg]
     watched += [None, np.ndarray, *map(np.dtype, ("f8", "i8", "?"))]
     tracemalloc.start()

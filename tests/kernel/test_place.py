@@ -18,6 +18,7 @@ from tests.kernel.support import (
     outcome,
     same_bits,
     seeded,
+    seeds,
     shapes,
     sizes,
     unaided,
@@ -52,11 +53,10 @@ def stacks(draw, families):
     if len(table) and (table == table[0]).all() and draw(st.booleans()):
         sources = draw(arrays((len(table), *table[0].tolist()), draw(dtypes)))
     else:
-        sources = [
-            None if draw(st.integers(0, 7)) == 7 else draw(arrays(own, draw(dtypes)))
-            for own in table.tolist()
-        ]
-    return shape, dtype, sources, table, starts, draw(st.none() | arrays((), dtype))
+        sources = [draw(arrays(own, draw(dtypes))) for own in table.tolist()]
+    rows = np.sort(np.random.default_rng(draw(seeds)).permutation(shape[0])[: len(table)])
+    fill, rows = draw(st.none() | arrays((), dtype)), draw(st.sampled_from([None, rows]))
+    return shape, dtype, sources, table, starts, fill, None, rows
 
 
 def cast(array, dtype):
@@ -86,15 +86,14 @@ COPIED = st.sampled_from(DTYPES).map(lambda dtype: (dtype, st.just(dtype)))
 @seeded(200)
 @given(case=stacks(DEFINED | COPIED))
 def test_stack_is_numpy(kernel, case):
-    shape, dtype, sources, _, starts, fill = case
+    shape, dtype, sources, _, starts, fill, _, rows = case
     expected = np.zeros(shape, dtype)
     if fill is not None:
         expected[...] = cast(fill, dtype)
     for row in range(len(sources)):
         source = sources[row] if isinstance(sources, list) else sources[row, ...]
-        if source is not None:
-            to, own = places(source.shape, starts, row, shape[1:])
-            expected[(*to, ...)] = cast(source, dtype)[(*own, ...)]
+        (_, *to), own = places(source.shape, starts, row, shape[1:])
+        expected[(row if rows is None else rows[row], *to, ...)] = cast(source, dtype)[(*own, ...)]
     assert same_bits(written(kernel.stack, *case), expected)
 
 
@@ -203,7 +202,7 @@ def test_concatenate_twins_agree(native, case, slip, offset):
 
 @pytest.mark.parametrize("shape", [(), (3,), (2, 3)])
 @pytest.mark.parametrize("odd_at", [0, 1, 3, 5])
-@pytest.mark.parametrize("change", ["dtype", "strides", "subclass", "none", "shape"])
+@pytest.mark.parametrize("change", ["dtype", "strides", "subclass", "shape"])
 def test_a_run_of_like_arrays_ends_at_the_first_that_differs(kernel, shape, odd_at, change):
     sources = [noise((9, *shape), "i2")[row, ...].copy() for row in range(6)]
     own = sources[odd_at]
@@ -211,7 +210,6 @@ def test_a_run_of_like_arrays_ends_at_the_first_that_differs(kernel, shape, odd_
         "dtype": own.astype("i1"),
         "strides": np.stack([own, own], axis=-1)[..., 0],
         "subclass": own.view(np.ma.MaskedArray),
-        "none": None,
         "shape": np.ones((4, *shape[1:]), "i2"),
     }[change]
     table = np.broadcast_to(np.array(shape, np.int64), (6, len(shape)))
@@ -221,5 +219,5 @@ def test_a_run_of_like_arrays_ends_at_the_first_that_differs(kernel, shape, odd_
         with pytest.raises(ValueError, match="changed its shape"):
             written(kernel.stack, *arguments)
     else:
-        rows = [np.zeros(shape) if one is None else one for one in [*sources, None]]
+        rows = [*sources, np.zeros(shape)]
         assert same_bits(written(kernel.stack, *arguments), np.array(rows).astype("i2"))
