@@ -1,21 +1,24 @@
 """The array API fill, for arrays on a device, in a graph or under a trace.
 
-Each operation may be a launch on a device, so a field is built by the route that takes the fewest.
+Each operation may be a launch on a device, so most fields are built by one stack or concat. The
+others are fitted one array at a time.
 """
 
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from anybatch._columns.columns import Column
 from anybatch._errors import BatchError
 from anybatch._fill import errors
 from anybatch._fill.api_each import fitted_each
-from anybatch._fill.api_gathered import can_gather, gathered
 from anybatch._fill.api_joined import can_join, joined
-from anybatch._fill.api_workshop import Workshop, filled_on_host
+from anybatch._fill.api_workshop import Workshop
+from anybatch._fill.host import fill_host
 from anybatch._fill.residents import residents_of
 from anybatch._fill.shifts import checked_offsets
+from anybatch._fill.threads import Copies
 from anybatch._frameworks.adapter import Adapter
 from anybatch._plan.plan import FieldPlan
 
@@ -37,8 +40,7 @@ class ApiFill:
     def array(self) -> Any:
         """Return the batched field."""
         if self.fetched:
-            filled = filled_on_host(self.column, self.field, self.target)
-            return self.shop.upload(self.field.result_in(filled))
+            return self.shop.upload(self.field.result_in(self._filled_on_host()))
         values = self.field.result_in(self._values())
         if self.field.placement.shift:
             values = self._shifted(values)
@@ -47,6 +49,12 @@ class ApiFill:
     def upload(self, array: NDArray[Any]) -> Any:
         """Return a copy of a host array beside the residents."""
         return self.shop.upload(array.copy())
+
+    def _filled_on_host(self) -> NDArray[Any]:
+        array, copies = np.empty(self.field.placement.shape, self.shop.dtype), Copies(threads=1)
+        fill_host(array, self.column._replace(resident=False), self.field, self.target, copies)
+        copies.finish()
+        return array
 
     def _values(self) -> Any:
         """Return the padded field, or under `Concat` just the samples' own elements."""
@@ -57,8 +65,6 @@ class ApiFill:
             return self.shop.xp.concat([rows, self.shop.blank((count - rows.shape[0], *room))])
         if can_join(self.shop, self.column, self.field):
             return joined(self.shop, self.column, self.field.placement)
-        if can_gather(self.column, self.field):
-            return gathered(self.shop, self.column, self.field, self.target)
         return fitted_each(self.shop, self.column, self.field)
 
     def _shifted(self, values: Any) -> Any:

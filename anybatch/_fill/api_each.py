@@ -1,11 +1,12 @@
-"""Casting and fitting each array alone: the route that serves any field, and needs no index."""
+"""Casting and fitting each array alone: the route that serves any field."""
 
 from typing import Any
 
 import numpy as np
 
 from anybatch._columns.columns import Column, Nest
-from anybatch._fill.api_workshop import Workshop, can_be_indexed
+from anybatch._dtypes.names import DType, is_extension, number_kind
+from anybatch._fill.api_workshop import Workshop
 from anybatch._kernel.python import Shape
 from anybatch._plan.plan import FieldPlan
 
@@ -51,7 +52,7 @@ def _fit_axis(
     mode = field.placement.mode
     if mode != "constant" and length:
         origins = np.pad(np.arange(length, dtype=np.int32), margins, mode)
-        if can_be_indexed(shop.dtype):
+        if _can_be_indexed(shop.dtype):
             return shop.xp.take(array, shop.upload(origins), axis=axis)
         ends = (origins[: data.start].tolist(), origins[data.stop :].tolist())
         first, last = ([_part(array, axis, slice(at, at + 1)) for at in end] for end in ends)
@@ -64,3 +65,10 @@ def _fit_axis(
 
 def _part(array: Any, axis: int, span: slice) -> Any:
     return array[(*[slice(None)] * axis, span, ...)]
+
+
+def _can_be_indexed(dtype: DType) -> bool:
+    """Tell whether every library has `take` for a dtype. torch lacks it for a few."""
+    if number_kind(dtype) == "u":
+        return dtype.itemsize == 1
+    return not is_extension(dtype) or dtype.name == "bfloat16"

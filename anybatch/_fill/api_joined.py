@@ -1,4 +1,4 @@
-"""One stack or concat for a whole field, with no index: the route of most fields, of any size."""
+"""One stack or concat for a whole field: the route of most fields."""
 
 import math
 from typing import Any
@@ -80,4 +80,4 @@ def _padded(
     others = [other for other in range(folded.ndim) if other != axis]
     # Flattening puts the elements in C order, if moving the rows to the front has not left them so.
     flat = xp.reshape(xp.permute_dims(folded, (axis, *others)), (math.prod(placement.shape),))
-    return shop.own_copy(xp.reshape(flat, placement.shape))
+    return xp.concat([xp.reshape(flat, placement.shape)])  # torch limits what a view may do

@@ -51,16 +51,6 @@ def residents_of(values: Iterable[Any], target: Adapter) -> Iterator[Any]:
             yield value
 
 
-def with_arrays(sources: list[Any], arrays: list[Any]) -> list[Any]:
-    """Return sources in which others take the places of all their arrays, in order."""
-    waiting = iter(arrays)
-
-    def replaced(source: Any) -> Any:
-        return source.with_items(map(replaced, source)) if type(source) is Nest else next(waiting)
-
-    return list(map(replaced, sources))
-
-
 def _are_alike(column: Column, target: Adapter) -> bool:
     """Tell by a quick look that all sources are the target's dense arrays, on one device."""
     first = column.sources[0]
@@ -95,7 +85,13 @@ def _fetched(sources: list[Any], target: Adapter) -> list[Any]:
     if fetched is None:
         return sources
     waiting = iter(fetched)
-    return with_arrays(sources, [a if isinstance(a, np.ndarray) else next(waiting) for a in arrays])
+
+    def replaced(source: Any) -> Any:
+        if type(source) is Nest:
+            return source.with_items(map(replaced, source))
+        return source if isinstance(source, np.ndarray) else next(waiting)
+
+    return list(map(replaced, sources))
 
 
 def _is_a_plain_stack(column: Column, schema: FieldSchema) -> bool:

@@ -4,6 +4,7 @@ A tensor that requires grad and a JAX array on a second CPU take the route of ar
 """
 
 from collections import Counter
+from itertools import product
 
 import array_api_compat
 import array_api_strict
@@ -12,7 +13,7 @@ import pytest
 from hypothesis import given, settings
 
 import anybatch as ab
-from anybatch._fill import api, api_gathered, checks
+from anybatch._fill import api, checks
 from tests import strategies as random
 from tests.support import assert_same, convert, host
 from tests.test_properties import fields, samples_of
@@ -74,6 +75,7 @@ CASES = {
     "concat of mixed dtypes": (of_mixed_dtypes, ab.Concat(1, multiple_of=64)),
 }
 PLAIN_STACKS = ("stack", "stack and cast", "scalars")
+JOINED = (*PLAIN_STACKS, "right", "left", "center", "truncated", "empty lists", "gaps", "concat")
 
 
 def case(name, count, transform, first=0):
@@ -86,7 +88,7 @@ def in_a_graph(array):
     return torch.tensor(array, requires_grad=True)
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", JOINED)
 def test_the_operations_do_not_grow_with_the_samples(name):
     counts = []
     for count in (9, 60):
@@ -103,7 +105,6 @@ def test_the_operations_do_not_grow_with_the_samples(name):
 def test_each_element_gets_the_gradients_of_its_places(name, route, monkeypatch):
     if route == "each alone":
         monkeypatch.setattr(api, "can_join", lambda *_: False)
-        monkeypatch.setattr(api, "can_gather", lambda *_: False)
     leaves = []
     samples, options = case(name, 6, lambda a: leaves.append(in_a_graph(a)) or leaves[-1])
     made = ab.batch(samples, **options)["x"]
@@ -128,7 +129,7 @@ def test_each_element_gets_the_gradients_of_its_places(name, route, monkeypatch)
     ],
     ids=["equal", "first axis", "last axis"],
 )
-def test_large_samples_take_no_index(shape, operations, copies):
+def test_the_operations_and_the_bytes_of_large_samples(shape, operations, copies):
     samples = [torch.ones(shape(n), requires_grad=True) for n in range(8)]
     with Operations() as seen:
         made = ab.batch(samples, pad=True)
@@ -161,7 +162,7 @@ def test_padding_under_vmap(axis):
     assert torch.equal(torch.func.vmap(padded)(values), torch.stack([*map(padded, values)]))
 
 
-def test_large_samples_that_differ_on_two_axes_take_no_index_either():
+def test_samples_that_differ_on_two_axes():
     arrays = [numbered((3, 100 + n, 100 - n), n) for n in range(4)]
     samples = list(map(in_a_graph, arrays))
     with Operations() as seen:
@@ -170,16 +171,14 @@ def test_large_samples_that_differ_on_two_axes_take_no_index_either():
     assert_same(made, ab.batch(arrays, pad=True))
 
 
-@pytest.mark.parametrize("most", [0, 10**6], ids=["each alone", "gathered"])
 @settings(max_examples=settings.default.max_examples // 2)
 @given(field=fields(random.STANDARD))
-def test_every_route_equals_the_host_fill(most, field):
+def test_fitting_each_array_equals_the_host_fill(field):
     values, options = field
     xp, device = array_api_strict, array_api_strict.Device("device1")
     samples = samples_of(values, lambda a: xp.asarray(convert(a, "numpy"), device=device))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(api, "can_join", lambda *_: False)
-        patch.setattr(api_gathered, "_MOST_PER_ARRAY", most)
         made = ab.batch(samples, **options)
     assert_same(made, ab.batch(samples_of(values, np.asarray), **options))
 
@@ -292,3 +291,34 @@ def test_jax_compiles_for_no_length_of_a_kept_array(compilations):
         assert made.device == samples[0]["x"].device
         assert np.asarray(made).tolist() == list(range(length))
     assert not compilations
+
+
+@pytest.mark.parametrize("options", [{}, {"pad": True}, {"rows": 8}], ids=str)
+def test_a_column_of_a_table_is_gathered_by_one_operation(options):
+    values, rows = numbered((50, 3), 0), [7, 2, 7, 49]
+    column = in_a_graph(values)
+    with Operations() as operations:
+        made = ab.batch(ab.Table({"x": column})[rows], **options)["x"]
+    assert operations.counts == {"index_select": 1} | ({"cat": 1} if "rows" in options else {})
+    assert_same(made[:4], values[rows])
+    made.sum().backward()
+    assert column.grad[:, 0].tolist() == np.bincount(rows).tolist()
+
+
+def on_a_strict_device(array):
+    return array_api_strict.asarray(array, device=array_api_strict.Device("device1"))
+
+
+@pytest.mark.parametrize(
+    ("move", "to"),
+    [(in_a_graph, None), *product([on_a_strict_device, on_a_second_cpu], [None, "numpy"])],
+)
+def test_a_column_of_a_table_gives_the_batch_of_its_rows(move, to):
+    table, rows = ab.Table({"x": move(numbered((9, 4, 3), 0))}), [7, 2, 7]
+    inner = ab.Concat(offsets=True, inner=ab.Pad(size=5))
+    for rule in [*(rule for _, rule in CASES.values()), ab.Stack(dtype="i1"), ab.Keep(), inner]:
+        collate = ab.Batcher(to=to, rules={"x": rule}, rows=4)
+        made, expected = collate(table[rows]), collate([table[row] for row in rows])
+        assert_same(made, expected)
+        assert type(made["x"]) is type(expected["x"])
+        assert getattr(made["x"], "device", None) == getattr(expected["x"], "device", None)
