@@ -84,9 +84,9 @@ def _read_array(value: Any) -> Any:
     if is_arrow(value):
         return read_arrow(value)
     if is_instance(value, "pandas", "Series", "Index"):
-        return _read_pandas(value)
+        return np.asarray(value) if isinstance(value.dtype, np.dtype) else _read_pandas(value.array)
     if is_instance(value, "pandas.api.extensions", "ExtensionArray"):
-        return _read_pandas(sys.modules["pandas"].Series(value))
+        return _read_pandas(value)
     if hasattr(value, "__array__") or hasattr(value, "__array_interface__"):
         return np.asanyarray(value)
     if hasattr(value, "__dlpack__"):
@@ -94,17 +94,16 @@ def _read_array(value: Any) -> Any:
     return memoryview(value)
 
 
-def _read_pandas(series: Any) -> NDArray[Any] | Rows:
-    if isinstance(series.dtype, np.dtype):
-        return np.asarray(series)
-    if hasattr(series.dtype, "pyarrow_dtype"):
-        return read_arrow(sys.modules["pyarrow"].array(series.array))
+def _read_pandas(values: Any) -> NDArray[Any] | Rows:
+    """Read an extension array."""
+    if hasattr(values.dtype, "pyarrow_dtype"):
+        return read_arrow(sys.modules["pyarrow"].array(values))
     # With a null in it, a column of integers would come out as floats.
-    missing = np.asarray(series.isna())
-    present = np.asarray(series[~missing])
-    array: Any = np.ma.array(np.zeros(len(series), present.dtype), mask=True)
+    missing = np.asarray(values.isna())
+    present = np.asarray(values[~missing])
+    array = np.zeros(len(values), present.dtype)
     array[~missing] = present
-    return array
+    return np.ma.array(array, mask=missing)
 
 
 def _as_table(structs: Any) -> Any:

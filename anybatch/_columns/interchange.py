@@ -2,6 +2,7 @@
 
 import sys
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -12,14 +13,17 @@ from anybatch._columns.libraries import is_instance
 from anybatch._errors import BatchError
 
 
-def imported(value: Any) -> Any:
+def imported(value: Any, in_place: bool = False) -> Any:
     """Return such a value as an array of pyarrow or NumPy, and any other value as it is.
 
     Tables of pandas, polars and pyarrow stay too. Any other table becomes an array of structs.
+    With `in_place`, pyarrow is preferred to polars' own conversion, which may copy all values.
     """
     if is_instance(value, "awkward", "Array"):
         return awkward_in_a_sample(value)
     if is_instance(value, "polars", "Series"):
+        if in_place and value.dtype != sys.modules["polars"].Object and find_spec("pyarrow"):
+            return _by_pyarrow(value)
         array = _by_polars(value)
         return _by_pyarrow(value) if array is None else array
     return _by_pyarrow(value) if _needs_the_interface(value) else value

@@ -19,7 +19,7 @@ from anybatch._kernel.sources import Chunks, Ragged, Sizes
 from anybatch._options.rules import as_tuple, free_axes
 from anybatch._options.sites import Site
 from anybatch._storage.arrays import Arrays, FrameworkArray, RaggedArrays, one_shape
-from anybatch._storage.lists import Lists, expanded, offsets_of, python_lists
+from anybatch._storage.lists import Lists, expanded, fixed_sizes, offsets_of, python_lists
 from anybatch._storage.store import (
     Fetched,
     Flags,
@@ -43,6 +43,8 @@ def read_selection(site: Site, holders: Holders, values: Selection, room: Room) 
         column = bulk.dense(site, holders, values, store.source(rows))
     elif type(store) is Lists:
         column = _lists(site, holders, values, room)
+        if column and not len(rows) and len(sizes := fixed_sizes(store)) == column.rank:
+            column = column._replace(largest=sizes)
     elif type(store) is RaggedArrays:
         frameworks = (store.owner,) if store.owner else ()
         column = ragged(site, holders, values, store.only(rows), frameworks)
@@ -96,9 +98,10 @@ def _without_values(column: Column) -> Column:
 def _gathered_where_it_is(site: Site, holders: Holders, values: Selection) -> Column | None:
     """Take the rows of an array that is on a device, or in a graph, by one operation."""
     array, owner = values.store.array, values.store.owner
-    xp = array_api_compat.array_namespace(array)
-    try:
-        taken = xp.take(array, beside(array, as_array(values.rows)), axis=0)
+    xp, rows = array_api_compat.array_namespace(array), beside(array, as_array(values.rows))
+    try:  # for torch, `take` would spend three more operations on negative indices
+        is_torch = hasattr(array, "index_select")
+        taken = array.index_select(0, rows) if is_torch else xp.take(array, rows, axis=0)
     except (NotImplementedError, RuntimeError):  # torch can't index every dtype
         return None
     own, shape = dtype_of(array), tuple(array.shape[1:])

@@ -114,7 +114,7 @@ def densified(source: Any) -> Any:
 def sparse_rows(column: Any) -> Any:
     """Return a sparse array's rows, to be indexed. They lack its first axis, also in a matrix."""
     if is_sparse_tensor(column):
-        return list(column.to_sparse_coo().unbind())
+        return column.to_sparse_coo()
     scipy = sys.modules["scipy.sparse"]
     return scipy.csr_array(column) if column.ndim == 2 else column.tocoo()
 

@@ -82,7 +82,7 @@ class FrameworkArray(Store):
 
 @dataclass(eq=False)
 class RaggedArrays(Store):
-    """Arrays of differing shapes, copied out of samples. `owner` is their framework, if any."""
+    """Arrays of differing shapes, or with null cells. `owner` is their framework, if any."""
 
     source: Ragged
     owner: Adapter | None = None
@@ -92,6 +92,16 @@ class RaggedArrays(Store):
 
     def values(self, rows: Positions) -> list[Any]:
         return list(map(self.owner.emit, self.only(rows)) if self.owner else self.only(rows))
+
+
+def rows_of(array: NDArray[Any]) -> Store:
+    """Return the column of an array's rows. Cells that are masked are null."""
+    if not np.ma.is_masked(array):
+        return Arrays.of(np.asarray(array))
+    starts = np.arange(len(array), dtype=np.int64) * (array.size // len(array))
+    shapes = one_shape(len(array), array.shape[1:])
+    holes = Ragged(Chunks.of([np.ma.getmaskarray(array).ravel()]), starts, shapes)
+    return RaggedArrays(Ragged(Chunks.of([np.asarray(array).ravel()]), starts, shapes, holes))
 
 
 @lru_cache(maxsize=256)

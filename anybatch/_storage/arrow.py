@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from anybatch._errors import BatchError, field_name
 from anybatch._kernel import kernel
 from anybatch._kernel.sources import Chunks, Sizes
-from anybatch._storage.arrays import Arrays
-from anybatch._storage.lists import Lists, Offsets, as_one_value, damaged
+from anybatch._storage.arrays import Arrays, rows_of
+from anybatch._storage.lists import Lists, Offsets, as_one_value, damaged, expanded
 from anybatch._storage.store import Fetched, Fields, Indirect, Nullable, Objects, Store, mapped
 from anybatch._trees.containers import DICT
 from anybatch._trees.kinds import Rows
@@ -83,9 +83,9 @@ def _present_values(chunks: list[Any], kind: Any, path: str, in_a_list: bool) ->
         days = _viewed(chunks, "i4", path)
         return Fetched(lambda rows: Arrays.of(days.taken(rows).astype("M8[D]")), of_numbers=True)
     if types.is_string(kind) or types.is_large_string(kind):
-        return mapped(_bytes(chunks, types.is_string(kind), path), lambda row: str(row, "utf-8"))
+        return _bytes(chunks, types.is_string(kind), path, lambda row: str(row, "utf-8"))
     if types.is_binary(kind) or types.is_large_binary(kind):
-        return mapped(_bytes(chunks, types.is_binary(kind), path), bytes)
+        return _bytes(chunks, types.is_binary(kind), path, bytes)
     if types.is_dictionary(kind):
         return _dictionary(chunks, kind, path, in_a_list)
     if hasattr(kind, "extension_name"):
@@ -112,6 +112,7 @@ def _buffer(chunk: Any, number: int, dtype: Any, path: str, beyond: int = 0) -> 
 
 
 def _viewed(chunks: list[Any], dtype: Any, path: str) -> Arrays:
+    dtype = np.dtype(dtype)  # the kernel is quickest if all chunks share this object
     return Arrays.of(*[_buffer(chunk, 1, dtype, path) for chunk in chunks])
 
 
@@ -141,9 +142,17 @@ def _lists(chunks: list[Any], dtype: str, is_view: bool, path: str) -> Store:
     return Lists(inner, _offsets(chunks, items, dtype, is_view, path))
 
 
-def _bytes(chunks: list[Any], is_small: bool, path: str) -> Store:
-    data = [np.frombuffer(chunk.buffers()[2] or b"", np.uint8) for chunk in chunks]
-    return Lists(Arrays.of(*data), _offsets(chunks, data, "i4" if is_small else "i8", False, path))
+def _bytes(chunks: list[Any], is_small: bool, path: str, convert: Callable[[Any], Any]) -> Store:
+    data = [memoryview(chunk.buffers()[2] or b"") for chunk in chunks]
+    flat, spans = Chunks.of(data), _offsets(chunks, data, "i4" if is_small else "i8", False, path)
+
+    def fetch(rows: Sizes) -> Store:
+        starts, lengths = spans(rows)
+        numbers, firsts = flat.locate(starts)
+        places = zip(numbers.tolist(), firsts.tolist(), (firsts + lengths).tolist(), strict=True)
+        return Objects([convert(data[number][start:stop]) for number, start, stop in places])
+
+    return Fetched(fetch)
 
 
 def _lists_of_one_size(chunks: list[Any], kind: Any, path: str) -> Store:
@@ -153,7 +162,9 @@ def _lists_of_one_size(chunks: list[Any], kind: Any, path: str) -> Store:
         raise damaged(path, "lengths")
     inner = _store(items, kind.value_type, path, in_a_list=True)
     if type(inner) is not Arrays:
-        return Lists(inner, lambda rows: (rows * size, np.full(len(rows), size, np.int64)))
+        return Lists(
+            inner, lambda rows: (rows * size, np.full(len(rows), size, np.int64)), size=size
+        )
     if not size:
         return Arrays.of(inner.chunks.arrays[0].reshape(sum(map(len, chunks)), 0, *inner.row_shape))
     shapes = [(len(chunk), size, *inner.row_shape) for chunk in chunks]
@@ -213,11 +224,16 @@ def _extension(chunks: list[Any], kind: Any, path: str) -> Store:
     return _by_pyarrow(chunks, path) if is_pyarrows else store
 
 
-def _tensors(flat: Store, shape: tuple[int, ...], order: list[int] | None) -> Store:
-    if not isinstance(flat, Arrays):  # some cells are null
-        return mapped(flat, partial(_tensor, shape, order), of_numbers=True)
+def _tensors(flat: Any, shape: tuple[int, ...], order: list[int] | None) -> Store:
     axes = order and [0, *(axis + 1 for axis in order)]
-    return Arrays.of(*[_tensor((len(one), *shape), axes, one) for one in flat.chunks.arrays])
+    if type(flat) is Arrays:
+        return Arrays.of(*[_tensor((len(one), *shape), axes, one) for one in flat.chunks.arrays])
+
+    def fetch(rows: Sizes) -> Store:  # the cells are bits, or some are null
+        cells: Any = as_one_value(flat.inner.resolved(expanded(*flat.spans(rows))))
+        return rows_of(_tensor((len(rows), *shape), axes, cells))
+
+    return Fetched(fetch, of_numbers=True)
 
 
 def _tensor(shape: Any, order: list[int] | None, cells: NDArray[Any]) -> NDArray[Any]:

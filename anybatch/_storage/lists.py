@@ -56,11 +56,13 @@ class Lists(Store):
         spans: Returns the first item and the length of some lists.
         in_records: Whether the items are one field of lists of mappings. Each row is then a list,
             as it would be if the mappings were taken apart.
+        size: The length of every list if their type fixes it, and else 0.
     """
 
     inner: Store
     spans: Callable[[Sizes], tuple[Sizes, Sizes]]
     in_records: bool = False
+    size: int = 0
 
     @property
     def numeric(self) -> bool:
@@ -111,6 +113,13 @@ def python_lists(lists: list[Any]) -> Lists:
 def innermost(store: Store) -> Store:
     """Return the column that lies inside any lists, nulls and encodings."""
     return innermost(store.inner) if isinstance(store, Lists | Nullable | Indirect) else store
+
+
+def fixed_sizes(store: Store) -> tuple[int, ...]:
+    """Return the size that a column's type gives its rows on each axis, or 0 where they differ."""
+    if isinstance(store, Lists | Nullable | Indirect):
+        return (*([store.size] if isinstance(store, Lists) else []), *fixed_sizes(store.inner))
+    return store.row_shape if isinstance(store, Arrays) else ()
 
 
 def as_mapping_of_lists(store: Store) -> Fields | None:

@@ -55,12 +55,12 @@ class _Copier:
             present = np.array([value is not None for value in values], bool)
             rest = self.column([value for value in values if value is not None], depth)
             return None if type(rest) is Objects else with_nulls(rest, present)
-        if {bool, int, float}.issuperset(types):
+        if len(types) > 1:  # a batch of just the ints among floats must still be of ints
+            return None
+        if types[0] in (bool, int, float):
             (numbers,) = kernel.read_numbers([values])
             return None if numbers is None else Arrays(Chunks.of([numbers]), were_python=True)
-        if len(types) > 1:
-            return None
-        if types[0] is list:
+        if types[0] is list and depth:  # a sample that is a list is a container
             return self._lists(values, depth)
         if sole_kind(types) in (MAPPING, TUPLE, RECORD):
             return self._containers(values, depth)
@@ -110,7 +110,9 @@ def _arrays(values: list[Any]) -> Store | None:
         return None
     if owner and type(owner.emit(np.empty(0, dtypes[0]))) is not type(values[0]):
         return None  # a subclass, whose attributes would be lost
-    if smallest == largest:
+    if smallest == largest and (
+        owner or largest
+    ):  # NumPy gives the rows of a flat array as scalars
         stacked = np.stack(arrays)
         return FrameworkArray(owner.emit(stacked), owner) if owner else Arrays.of(stacked)
     flat, starts = np.concatenate(arrays, axis=None), offsets_of(shapes.prod(axis=1))[:-1]

@@ -15,7 +15,7 @@ from anybatch._columns.sparse import is_sparse, sparse_rows
 from anybatch._errors import BatchError, ShapeError, fault, field_name
 from anybatch._frameworks.lookup import owner_of
 from anybatch._kernel.sources import Sizes
-from anybatch._storage.arrays import Arrays, FrameworkArray
+from anybatch._storage.arrays import Arrays, FrameworkArray, rows_of
 from anybatch._storage.arrow import arrow_store
 from anybatch._storage.store import Fetched, Fields, Indirect, Nullable, Objects, Store, mapped
 from anybatch._trees.containers import DICT, container_of, split
@@ -29,19 +29,9 @@ _READ_ON_DEMAND = ("h5py", "zarr", "xarray", "dask")
 def opened(source: Any) -> tuple[Any, Store, int]:
     """Return a source as it can be opened again, its column of samples, and their number."""
     if is_instance(source, "datasets", "Dataset"):
-        table, order = import_module("anybatch_adapters.datasets").columns_of(source)
-        store = opened(table)[1]
-        if order is not None:
-            rows: Any = arrow_store(order)
-            store = Indirect(store, lambda places: rows.taken(places).astype(np.int64))
-        return source, store, len(source)
+        return source, _dataset(source), len(source)
     if is_instance(source, "torch.utils.data", "TensorDataset"):
-        if (
-            type(source).__getitem__
-            is not sys.modules["torch"].utils.data.TensorDataset.__getitem__
-        ):
-            problem = f"a Table would get around the __getitem__ of {type(source).__name__}"
-            raise BatchError(f"{problem}. Give it dataset.tensors, or give the loader the dataset")
+        check_plain(source, sys.modules["torch.utils.data"].TensorDataset)
         source = tuple(source.tensors)
     if not isinstance(source, tuple) and _columns_in(source) is None:
         given, source = source, imported(awkward_as_arrow(source))  # a stream is read only once
@@ -59,10 +49,31 @@ def opened(source: Any) -> tuple[Any, Store, int]:
     return source, store, next(iter(lengths), 0)
 
 
+def check_plain(dataset: Any, base: Any) -> None:
+    """Refuse a subclass whose samples may be something else than the rows of its columns."""
+    if type(dataset).__getitem__ is not base.__getitem__:
+        problem = f"a Table would skip the __getitem__ of {type(dataset).__name__}"
+        raise BatchError(f"{problem}. Give the loader that dataset itself")
+
+
+def _dataset(dataset: Any) -> Store:
+    check_plain(dataset, sys.modules["datasets"].Dataset)
+    columns, order = import_module("anybatch_adapters.datasets").columns_of(dataset)
+    store = opened(columns)[1]
+    if order is None:
+        return store
+    shown: Any = arrow_store(order)
+    return Indirect(store, lambda places: shown.taken(places).astype(np.int64))
+
+
+def _is_an_array(data: Any) -> bool:
+    return (kind_of(data) is ARRAY or is_sparse(data)) and getattr(data, "shape", None) != ()
+
+
 def _columns_in(data: Any) -> dict[Any, Any] | None:
     """Return the columns of a container or a table, and `None` for what may be a column itself."""
     if isinstance(data, tuple):
-        has_rows = (isinstance(one, Mapping | list | tuple) or np.ndim(one) for one in data)
+        has_rows = (isinstance(one, Mapping | list | tuple) or _is_an_array(one) for one in data)
         return split(data) if data and all(has_rows) else None
     is_mapping = isinstance(data, Mapping) and not is_sparse(data)
     return split(data) if is_mapping else table_columns(data)
@@ -80,7 +91,7 @@ def _store(data: Any, path: str, depth: int, lengths: dict[int, str]) -> Store:
     if isinstance(data, list | tuple):
         lengths.setdefault(len(data), path)
         return Objects(data)
-    if not (kind_of(data) is ARRAY or is_sparse(data)) or getattr(data, "shape", None) == ():
+    if not _is_an_array(data):
         raise fault(BatchError, path, f"is a single {type(data).__name__}, not a column")
     try:
         store, length = _array(data, path)
@@ -100,20 +111,17 @@ def _array(data: Any, path: str) -> tuple[Store, int]:
         return FrameworkArray(data, owner), data.shape[0]
     if is_polars_text(data):
         return Objects(data), len(data)
-    if is_instance(data, "polars", "Series") and data.n_chunks() > 1:  # NumPy would join them
-        parts = list(map(imported, data.get_chunks()))
-        if all(type(part) is np.ndarray and part.dtype.kind != "O" for part in parts):
-            return Arrays.of(*parts), len(data)
     if hasattr(getattr(data, "dtype", None), "pyarrow_dtype"):
         data = sys.modules["pyarrow"].array(data)
     elif is_instance(getattr(data, "dtype", None), "pandas.api.extensions", "ExtensionDtype"):
         return _on_demand(getattr(data, "array", data), path), len(data)
     elif type(data).__module__.partition(".")[0] in _READ_ON_DEMAND:
         return _on_demand(data, path), data.shape[0]
-    data = imported(awkward_as_arrow(data))
+    data = imported(awkward_as_arrow(data), in_place=True)
     if is_arrow(data):
         return arrow_store(data, path), len(data)
-    array = to_numpy(data)
+    is_masked = isinstance(data, np.ma.MaskedArray) and not data.dtype.names
+    array = data if is_masked else to_numpy(data)  # which would read the whole mask
     return _numpy(array), len(array)
 
 
@@ -131,9 +139,8 @@ def _on_demand(data: Any, path: str) -> Store:
 def _numpy(array: Any) -> Store:
     if isinstance(array, np.ma.MaskedArray):
         if array.ndim > 1:
-            return Objects(array)
-        holes = np.ma.getmaskarray(array)
-        return Nullable(_numpy(array.data), lambda rows: ~holes[rows])
+            return Fetched(lambda rows: rows_of(array[rows]), row_shape=array.shape[1:])
+        return Nullable(_numpy(array.data), lambda rows: ~np.ma.getmaskarray(array[rows]))
     if array.dtype.kind == "O":
         return mapped(Objects(array), lambda item: _unpack(item, 0))
     return Objects(array) if array.ndim == 1 and array.dtype.kind in "SUT" else Arrays.of(array)

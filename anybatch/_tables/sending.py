@@ -44,37 +44,37 @@ def _sent(column: Any) -> Any:
         file = io.BytesIO()
         _ArrowPickler(file).dump(column)
         return _Call(pickle.loads, file.getvalue())
-    if is_instance(column, "h5py", "Dataset"):
-        return _Call(_h5py_dataset, os.path.abspath(column.file.filename), column.name)
+    if is_instance(column, "h5py", "Dataset", "Group"):
+        return _Call(_h5py_object, os.path.abspath(column.file.filename), column.name)
     return column
 
 
 def _sent_array(array: NDArray[Any]) -> Any:
     """Send a view of a memory map by name, and overlapping windows as the memory they share."""
-    root = base = array
-    while (base := getattr(base, "base", None)) is not None:  # type: ignore[assignment]
-        root = base if isinstance(base, np.ndarray) else root
+    root: Any = array  # the array whose memory it views
+    base = array.base
+    while base is not None:
+        root, base = base if isinstance(base, np.ndarray) else root, getattr(base, "base", None)
     if not root.flags.forc:
         return array
-    view = (array.shape, array.dtype, array.ctypes.data - root.ctypes.data, array.strides)
-    is_mapped = (
-        isinstance(root, np.memmap) and isinstance(root.base, mmap.mmap) and root.mode != "c"
-    )
-    if is_mapped and root.filename and os.path.exists(root.filename):  # type: ignore[attr-defined]
-        memory = _Call(np.memmap, root.filename, np.uint8, "r", root.offset, root.nbytes)  # type: ignore[attr-defined]
-        return _Call(_view, memory, *view)
+    is_mapped = isinstance(root.base, mmap.mmap) and getattr(root, "mode", "c") != "c"
+    if is_mapped and root.filename and os.path.exists(root.filename):
+        memory = _Call(np.memmap, root.filename, np.uint8, "r", root.offset, root.nbytes)
+        return _view_of(memory, root.ctypes.data, array)
     low, high = byte_bounds(array)
     if high - low >= array.nbytes:
         return array
     span = root.ravel("K").view(np.uint8)[low - root.ctypes.data : high - root.ctypes.data]
-    return _Call(_view, span, array.shape, array.dtype, array.ctypes.data - low, array.strides)
+    return _view_of(span, low, array)
 
 
-def _view(memory: Any, shape: Any, dtype: Any, offset: int, strides: Any) -> NDArray[Any]:
-    return np.ndarray(shape, dtype, memory, offset, strides)
+def _view_of(memory: Any, address: int, array: NDArray[Any]) -> _Call:
+    """Send an array as a view of some memory, which in this process starts at `address`."""
+    offset = array.ctypes.data - address
+    return _Call(np.ndarray, array.shape, array.dtype, memory, offset, array.strides)
 
 
-def _h5py_dataset(file: str, name: str) -> Any:
+def _h5py_object(file: str, name: str) -> Any:
     import h5py
 
     return h5py.File(file, "r")[name]

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from anybatch._frameworks.lookup import to_host
 from anybatch._kernel import kernel
 from anybatch._kernel.sources import Sizes
-from anybatch._storage.store import Positions, Selection, Store, as_array
+from anybatch._storage.store import Indirect, Positions, Selection, Store, as_array
 from anybatch._tables.copying import copied_into_columns
 from anybatch._tables.lengths import lengths_at
-from anybatch._tables.opening import opened
+from anybatch._tables.opening import check_plain, opened
 from anybatch._tables.sending import by_name
 
 _AT_A_TIME = 1024  # rows that a loop makes at once
@@ -41,6 +41,7 @@ class Table(Sequence[Any]):
 
     def __init__(self, source: Any) -> None:
         if isinstance(source, Table):
+            check_plain(source, Table)
             vars(self).update(vars(source))
             return
         self._source, self._store, count = opened(source)
@@ -70,6 +71,8 @@ class Table(Sequence[Any]):
             if isinstance(rows, range) and (rows.step != 1 or not rows):
                 rows = np.arange(rows.start, rows.stop, rows.step, dtype=np.int64)
             return _table(self._source, self._store, rows)
+        if isinstance(index, str):
+            raise IndexError(f"a table gives rows, not a column such as {index!r}")
         if isinstance(index, Sequence) or getattr(index, "ndim", 0) > 0:
             return Table.__getitems__(self, index)
         place = operator.index(index)
@@ -104,6 +107,11 @@ class Table(Sequence[Any]):
     def __repr__(self) -> str:
         return f"<Table of {len(self)} rows>"
 
+    def __copy__(self) -> "Table":
+        copy = type(self).__new__(type(self))
+        vars(copy).update(vars(self))  # the state for a pickle has only the names of files
+        return copy
+
     def __getstate__(self) -> dict[str, Any]:
         own = {name: value for name, value in vars(self).items() if name != "_store"}
         return own | {"_source": by_name(self._source)}
@@ -122,10 +130,13 @@ def selection_of(*tables: Any) -> Selection | None:
     """Return the rows of some tables in turn, if they are all parts of one."""
     first = tables[0]
     if type(first) is Table and len(tables) == 1:
-        return Selection(first._store, first._rows)
-    if not all(type(table) is Table and table._store is first._store for table in tables):
+        rows = first._rows
+    elif all(type(table) is Table and table._store is first._store for table in tables):
+        rows = np.concatenate([as_array(table._rows) for table in tables])
+    else:
         return None
-    return Selection(first._store, np.concatenate([as_array(table._rows) for table in tables]))
+    store = first._store  # a shuffled `datasets.Dataset` only points at the rows of its columns
+    return store.resolved(rows) if type(store) is Indirect else Selection(store, rows)
 
 
 def _table(source: Any, store: Store, rows: Positions) -> Table:

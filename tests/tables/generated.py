@@ -1,5 +1,7 @@
 """Seeded Arrow tables of any type, chunks, slices and nulls, and options for them."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pyarrow as pa
 
@@ -75,8 +77,14 @@ def rule(chance, level=0):
     return ab.Concat(chance.choice([0, 0, 0, -1]), **arguments)
 
 
+class Job(NamedTuple):
+    source: pa.Table
+    rows: list  # as pyarrow reads them
+    batches: list  # the indices of each
+    options: dict
+
+
 def job(chance):
-    """Return an Arrow table, the indices of a few batches, and options."""
     count, names = chance.randint(1, 12), "ab"[: chance.randint(1, 2)]
     table = pa.table({name: column(chance, arrow_type(chance), count) for name in names})
     whole = [ab.Keep(), ab.Keep(convert=True), ab.Drop(), ab.Same(), len]
@@ -90,4 +98,4 @@ def job(chance):
     batches = [
         np.array([chance.randrange(count) for _ in range(chance.randint(1, 6))]) for _ in range(2)
     ]
-    return table, [*batches, slice(chance.randrange(count), None)], options
+    return Job(table, table.to_pylist(), [*batches, slice(chance.randrange(count), None)], options)
