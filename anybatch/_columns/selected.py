@@ -1,6 +1,8 @@
 """Reading rows of a table's column as a dense or ragged source, with no object for each row."""
 
 import math
+from itertools import compress, repeat
+from operator import is_not
 from types import NoneType
 from typing import Any, NamedTuple
 
@@ -178,8 +180,8 @@ def _typed(items: list[Any], room: Room, takes_nulls: bool) -> Selection | None:
     """Return Python's objects as a selection of numbers or of lists, if they are all such."""
     present, types = None, kernel.types(items)
     if NoneType in types and takes_nulls:
-        present = np.array([item is not None for item in items], bool)
-        items = [item for item in items if item is not None]
+        flags = bytes(map(is_not, items, repeat(None)))
+        present, items = np.frombuffer(flags, bool), list(compress(items, flags))
         types = kernel.types(items)
     if types == (list,):
         count = sum(map(len, items))

@@ -160,7 +160,9 @@ def _lists_of_one_size(chunks: list[Any], kind: Any, path: str) -> Store:
     items = [chunk.values.slice(chunk.offset * size, len(chunk) * size) for chunk in chunks]
     if sum(map(len, items)) != size * sum(map(len, chunks)):
         raise damaged(path, "lengths")
-    inner = _store(items, kind.value_type, path, in_a_list=True)
+    # pyarrow makes the items of a null list null too. If no others are, none needs a look.
+    is_dense = _have_nulls(items) and all(map(_only_in_null_lists, chunks, items))
+    inner = (_present_values if is_dense else _store)(items, kind.value_type, path, in_a_list=True)
     if type(inner) is not Arrays:
         return Lists(
             inner, lambda rows: (rows * size, np.full(len(rows), size, np.int64)), size=size
@@ -169,6 +171,15 @@ def _lists_of_one_size(chunks: list[Any], kind: Any, path: str) -> Store:
         return Arrays.of(inner.chunks.arrays[0].reshape(sum(map(len, chunks)), 0, *inner.row_shape))
     shapes = [(len(chunk), size, *inner.row_shape) for chunk in chunks]
     return Arrays.of(*map(np.ndarray.reshape, inner.chunks.arrays, shapes))
+
+
+def _only_in_null_lists(lists: Any, items: Any) -> bool:
+    """Tell whether all null items lie in null lists of one size. It reads no values."""
+    arrow, size = sys.modules["pyarrow"], lists.type.list_size
+    if items.null_count != lists.null_count * size or arrow.types.is_null(items.type):
+        return False
+    are_present = arrow.FixedSizeListArray.from_arrays(items.is_valid(), size)
+    return not are_present.filter(lists.is_null()).flatten().true_count
 
 
 def _structs(chunks: list[Any], kind: Any, path: str) -> Store:
@@ -219,9 +230,11 @@ def _extension(chunks: list[Any], kind: Any, path: str) -> Store:
     if kind.extension_name == _RAGGED_TENSOR:
         order = getattr(kind, "permutation", None)
         return mapped(store, lambda row: _tensor(row["shape"], order, row["data"]), of_numbers=True)
-    # Any other type of pyarrow's own, such as a UUID, means something else than what it stores.
-    is_pyarrows = kind.extension_name.startswith("arrow.")
-    return _by_pyarrow(chunks, path) if is_pyarrows else store
+    if hasattr(chunks[0], "to_numpy_ndarray") and len(chunks[0]) and not _have_nulls(chunks):
+        return Arrays.of(*[chunk.to_numpy_ndarray() for chunk in chunks])  # Ray's tensors
+    # A type with a class for its scalars, such as a UUID, means something else than it stores.
+    is_plain = kind.__arrow_ext_scalar_class__() is sys.modules["pyarrow"].ExtensionScalar
+    return store if is_plain else _by_pyarrow(chunks, path)
 
 
 def _tensors(flat: Any, shape: tuple[int, ...], order: list[int] | None) -> Store:

@@ -111,12 +111,13 @@ def _array(data: Any, path: str) -> tuple[Store, int]:
         return FrameworkArray(data, owner), data.shape[0]
     if is_polars_text(data):
         return Objects(data), len(data)
-    if hasattr(getattr(data, "dtype", None), "pyarrow_dtype"):
-        data = sys.modules["pyarrow"].array(data)
-    elif is_instance(getattr(data, "dtype", None), "pandas.api.extensions", "ExtensionDtype"):
-        return _on_demand(getattr(data, "array", data), path), len(data)
-    elif type(data).__module__.partition(".")[0] in _READ_ON_DEMAND:
+    if type(data).__module__.partition(".")[0] in _READ_ON_DEMAND:
         return _on_demand(data, path), data.shape[0]
+    if is_instance(getattr(data, "dtype", None), "pandas.api.extensions", "ExtensionDtype"):
+        values = getattr(data, "array", data)
+        if getattr(data.dtype, "storage", None) != "pyarrow":
+            return Fetched(lambda rows: _numpy(to_numpy(values[rows]))), len(values)
+        data = sys.modules["pyarrow"].array(values)
     data = imported(awkward_as_arrow(data), in_place=True)
     if is_arrow(data):
         return arrow_store(data, path), len(data)

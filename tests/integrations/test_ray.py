@@ -4,6 +4,7 @@ import ipaddress
 import pickle
 import re
 from contextlib import suppress
+from fractions import Fraction
 
 import jax
 import numpy as np
@@ -117,6 +118,28 @@ def test_integers_with_nulls_stay_integers_in_map_batches():
     dataset = dataset_of([{"id": 2**53 + 1}, {"id": None}])
     mapped = dataset.map_batches(batcher(missing="fill"), batch_size=2, batch_format="pyarrow")
     check(mapped.take_batch(2)["id"], [2**53 + 1, 0])
+
+
+def test_a_typed_column_that_is_null_in_a_whole_batch_is_filler():
+    columns = pa.table({"id": pa.nulls(2, pa.int16())})
+    check(batcher(to="torch", missing="fill")(columns)["id"], [0, 0], "torch", "i2")
+
+
+@pytest.mark.parametrize("dtype", ["u1", "?", "f4"])
+def test_rays_tensors_keep_their_shape(dtype):
+    images = (np.arange(48).reshape(8, 2, 3) % 5).astype(dtype)
+    dataset = ray.data.from_numpy([images[:3], images[3:]])  # the first batch spans two blocks
+    for batch, expected in zip(iterate(dataset, "torch"), (images[:4], images[4:]), strict=True):
+        check(batch["data"], expected, "torch")
+
+
+def test_rays_pickled_objects_are_those_objects():
+    from ray.data.extensions import ArrowPythonObjectArray
+
+    objects = [Fraction(1, 3), Fraction(2)]
+    assert batcher()(pa.table({"x": ArrowPythonObjectArray.from_objects(objects)})) == {
+        "x": objects
+    }
 
 
 def test_rows_let_ray_shard_the_last_batch():

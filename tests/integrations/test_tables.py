@@ -93,6 +93,14 @@ def test_chunks_of_a_dictionary_with_nulls():
     check(made["c"], [BIG, 0, 0, 5, BIG])
 
 
+def test_a_null_item_beside_a_null_list_of_one_size():
+    column = pa.FixedSizeListArray.from_arrays(
+        pa.array([1, 2, None, 4, 5, None]), 2, mask=pa.array([True, False, False])
+    )
+    made = batch_of({"c": column}, rules=MASKED, missing="fill")
+    assert_masked(made, [[-1, -1], [-1, 4], [5, -1]])
+
+
 def test_a_string_scalar_in_a_sample_is_text():
     assert ab.batch([{"s": one} for one in pa.array(["ab", "c"])]) == {"s": ["ab", "c"]}
 
