@@ -112,7 +112,7 @@ class Batcher:
         `rows`. A sharding splits the leading axis. A field that is kept, or given to a function,
         has a list with an entry for each group. Errors count the samples through all groups.
         """
-        parts = [part if type(part) is Table else as_list(part) for part in as_list(groups)]
+        parts = [_as_group(part) for part in as_list(groups)]
         samples = (parts and selection_of(*parts)) or list(chain.from_iterable(parts))
         samples, indices = self._without_none(samples)
         if not indices:
@@ -133,7 +133,7 @@ class Batcher:
             arrays = fill_groups(plans, each, memory, options.threads)
             made = emit(columns, plans[0], arrays, memory, groups=rows)
         except Exception as error:
-            self._fail(error)
+            self._fail(error, in_groups=True)
         return made if layout is None else (made, layout)
 
     def __repr__(self) -> str:
@@ -198,12 +198,12 @@ class Batcher:
             raise errors.too_many_samples(indices, self._options.rows, row_count)
         return row_count
 
-    def _fail(self, error: Exception) -> NoReturn:
+    def _fail(self, error: Exception, in_groups: bool = False) -> NoReturn:
         """Raise an error of a call in the form that the caller, or a loader, needs."""
         if isinstance(error, StopIteration):
             raise stopped("making a batch") from error
         if isinstance(error, BatchError):
-            fit_fixes(error, self._options)
+            fit_fixes(error, self._options, in_groups)
         elif in_worker():  # it is from the user's code, such as a sample's own method
             check_error("", error)
         raise error
@@ -234,6 +234,12 @@ def batch(
     options = dict(locals())
     del options["samples"]
     return Batcher(**options)(samples)
+
+
+def _as_group(samples: Any) -> Any:
+    if isinstance(samples, Mapping) or not isinstance(samples, Iterable):
+        raise BatchError(f"each group must be a list of samples, not a {type(samples).__name__}")
+    return samples if type(samples) is Table else as_list(samples)
 
 
 def as_list(samples: Any) -> list[Any]:

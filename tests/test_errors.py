@@ -122,6 +122,26 @@ CASES = [
     (xs([[1], 2], [10**30 + 1]), {}, DTypeError, "31 digits", (1,)),
     (xs(ONES, Unreadable()), {}, BatchError, "the file is closed", (1,)),
     (xs([1], [1] * 99, [1]), {"pad": True, "max_bytes": 99}, BatchError, "max_bytes", (1,)),
+    (xs(*[[[1]]] * 2, [[1, 2]] * 2), {}, ShapeError, r"(?s)inner=Pad.*inner=Concat", (2,)),
+    (xs([[1], [2, 3]]), rule(Concat(index=True)), ShapeError, r"index=True, inner=Pad", (0,)),
+    (xs([[1], [2]], [[1]], [[2, 3]]), rule(Concat(inner=Stack())), ShapeError, "=Pad.axes=0", (2,)),
+    (xs([[1]], [[1, 2]]), rule(Concat(inner=Pad(size=1))), ShapeError, "inner=Pad.size=1, t", (1,)),
+    (xs([[1, 2]]), rule(Concat(inner=Concat(size=1))), ShapeError, "inner=Concat.multiple", ()),
+    (xs([1], [1, 2]), rule(Concat(max_length=1)), ShapeError, "than max_length=1", (1,)),
+    (xs([[1]], [[1], [2]]), rule(Concat(max_length=1, inner=Pad())), ShapeError, "length 2", (1,)),
+    (xs(np.uint8([1])), rule(Concat(value=-1, inner=Stack())), DTypeError, "value -1", ()),
+    (xs([[1]], [[1], None]), rule(Concat(inner=Pad())), StructureError, "that are None", (1,)),
+    (xs([1], [1, None]), rule(Concat(offsets=True)), BatchError, r"inner=Stack.*fill", (1,)),
+    (xs([{"a": 1}], [{"a": 1}, 2]), rule(Pad()), StructureError, "and other items", (1,)),
+    (xs([{"a": 1, "b": 1}]), {"rules": {"x.a": ab.Drop()}}, StructureError, "reaches 'x.a'", ()),
+    (xs([{"a": 1}]), {"rules": {"x.*.a": Pad()}}, StructureError, r'"x.a": Pad\(\)', ()),
+    (
+        edges([0]),
+        rule(Concat(shift="n"), n=Concat(max_length=1, truncate="left")),
+        BatchError,
+        "would renumber",
+        (),
+    ),
 ]
 AT_THE_ROOT = [
     ([1, None], {}, StructureError, "skip_none=True", (1,)),
@@ -154,6 +174,43 @@ def test_an_error_names_the_field_the_samples_and_fixes_that_work(to, case):
         ab.batch(samples, to=to, **fixed)
     with pytest.raises(kind):
         ab.batch(samples[::-1], to=to, **options)
+
+
+@pytest.mark.parametrize("other", [{"b": 4}, {"a": None, "b": 4}], ids=["absent", "None"])
+@pytest.mark.parametrize(
+    "given", [Stack(), Pad(size=3), Concat(offsets=True), Concat(inner=Stack())], ids=repr
+)
+def test_a_key_that_some_mappings_of_a_list_lack_has_fixes_that_fill_it(given, other):
+    samples, options = xs([{"a": 1, "b": 2}], [other]), rule(given)
+    with pytest.raises(BatchError) as caught:
+        ab.batch(samples, **options)
+    assert (caught.value.path, caught.value.samples) == ("x.a", (1,))
+    made = [
+        ab.batch(samples, **fixed)["x"].get("a") for fixed in pasted_fixes(caught.value, options)
+    ]
+    assert any(isinstance(one, np.ndarray) and one.sum() == 1 for one in made)
+
+
+@pytest.mark.parametrize(
+    "groups, options, text",
+    [
+        ([xs(1, 2), xs(3)], {}, "groups of 1 to 2"),
+        ([xs(1, 2), xs(3)], {"rows": 1}, "more than rows=1"),
+        ([xs([1]), xs([2, 3])], {}, r"Concat\(multiple_of"),
+        ([xs([[1]]), xs([[2, 3]] * 2)], {}, "differs on axes 0, 1"),
+        ([xs([1]), xs([2])], rule(Concat()), "needs a size option"),
+        ([xs([[1]]), xs([[2]])], rule(Concat(inner=Concat())), "needs a size option"),
+        ([xs([[1]]), xs([[2]])], rule(Concat(size=1, inner=Concat())), "needs a size option"),
+        ([xs([1]), xs([2, 3])], rule(Concat(size=1)), "more than 1"),
+    ],
+)
+def test_the_fixes_of_an_error_in_groups_work_for_groups(groups, options, text):
+    with pytest.raises(BatchError, match=text) as caught:
+        ab.Batcher(**options).groups(groups)
+    fixes = list(pasted_fixes(caught.value, options))
+    assert fixes
+    for fixed in fixes:
+        assert len(ab.Batcher(**fixed).groups(groups)["x"]) == 2
 
 
 def test_an_int_that_no_float_holds_can_be_rounded_on_request():

@@ -18,16 +18,22 @@ from anybatch._errors import (
     grouped,
 )
 from anybatch._kernel.python import Shape
-from anybatch._options.fixes import CHOOSE, keep_fix
+from anybatch._options.fixes import CHOOSE, keep_fix, null_items_fix
 from anybatch._options.rules import Concat, Drop, Pad
 from anybatch._options.sites import Site
 from anybatch._trees.containers import Container
-from anybatch._trees.kinds import ARRAY, EMPTY, GAP, KEPT, LIST, NONE, kind_of
+from anybatch._trees.kinds import ARRAY, EMPTY, GAP, KEPT, LIST, MAPPING, NONE, NUMBERS, kind_of
 from anybatch._trees.paths import MAX_FIELDS, MAX_GAPS, nearest
 
 MOST_SORTS = 8  # of value that `Same` tells apart, since each is compared with all the others
 
-_LISTS = {ARRAY: "list of numbers", LIST: "list of arrays", KEPT: "other list", EMPTY: "[]"}
+_LISTS = {
+    ARRAY: "list of numbers",
+    LIST: "list of arrays",
+    MAPPING: "list of mappings",
+    KEPT: "other list",
+    EMPTY: "[]",
+}
 
 # The samples as a whole
 
@@ -100,16 +106,19 @@ def missing(path: str, indices: Sequence[int], kinds: list[str], none_is_value: 
 
 def missing_in_items(site: Site, indices: Any, kinds: list[str]) -> BatchError:
     """`indices` and `kinds` have an entry for each mapping in the samples' lists."""
-    lacking = [index for index, kind in zip(indices, kinds, strict=True) if kind is GAP]
-    fixes = [Fix.rule(site.path, Drop(), "leave it out")]
-    advice = (
-        'With missing="fill" it is a null there, which needs Pad(mask=True) or '
-        "Concat(inner=Stack()). Otherwise:"
-    )
+    path, lacking = site.path, [i for i, kind in zip(indices, kinds, strict=True) if kind is GAP]
+    fixes = [Fix({"missing": {path: "keep"}}, "keep lists, with None where it is missing")]
+    if not site.whole and set(kinds) <= {GAP, *NUMBERS}:
+        fixes.append(null_items_fix(site))
+    fixes.append(Fix.rule(path, Drop(), "leave it out"))
     problem = "is missing from some mappings of a list"
-    return fault(
-        StructureError, site.path, problem, groups={"in": lacking}, advice=advice, fixes=fixes
-    )
+    return fault(StructureError, path, problem, groups={"in": lacking}, advice=CHOOSE, fixes=fixes)
+
+
+def inside_a_kept_list(path: str, inside: str) -> BatchError:
+    problem = f"is a list of mappings that is kept per sample, so nothing reaches {inside!r} in it"
+    fixes = [Fix.rule(path, Pad(), "read it as a mapping of lists, and pad those")]
+    return fault(StructureError, path, problem, fixes=fixes)
 
 
 def null_items(path: str, indices: Any, kinds: list[str]) -> BatchError:
@@ -128,7 +137,8 @@ def no_items(site: Site, indices: Sequence[int]) -> BatchError:
 
 def step_for_items(path: str, pattern: str, meant: str, rule: Any) -> BatchError:
     problem = f"is a list of mappings, whose items have no step in a path, as in {pattern!r}"
-    return fault(StructureError, path, problem, advice=f'Write rules={{"{meant}": {rule!r}}}')
+    advice = f'In its place, write rules={{"{meant}": {rule!r}}}'
+    return fault(StructureError, path, problem, advice=advice)
 
 
 def longer_than_max_length(site: Site, indices: Any, lengths: list[int]) -> BatchError:
@@ -151,7 +161,10 @@ def longer_than_max_length(site: Site, indices: Any, lengths: list[int]) -> Batc
 
 def mixed(path: str, values: list[Any], indices: Sequence[int], kinds: list[str]) -> BatchError:
     def label(value: Any, kind: str) -> str:
-        return _LISTS[kind] if isinstance(value, list) and kind in _LISTS else type(value).__name__
+        if not (isinstance(value, list) and kind in _LISTS):
+            return type(value).__name__
+        is_mixed = kind is MAPPING and len(set(map(kind_of, value)) - {NONE}) > 1
+        return "list of mappings and other items" if is_mixed else _LISTS[kind]
 
     problem = "holds different kinds of value"
     groups = grouped(map(label, values, kinds), indices)

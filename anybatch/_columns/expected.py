@@ -1,5 +1,7 @@
 """Holding a column to what the example has in its field."""
 
+import numpy as np
+
 from anybatch._columns import errors
 from anybatch._columns.columns import Column, Expected
 from anybatch._columns.labels import BARE, check_labels
@@ -15,6 +17,8 @@ def as_expected(column: Column, expected: Column) -> Column:
     only_empty = column.blank or (column.largest == (0,) and expected.rank > 1)
     if only_empty and (expected.rank or not len(column.shapes)):
         column = column.emptied((0,) * expected.rank)
+    elif not column.dtypes and column.largest[-1:] == (0,) and column.rank < expected.rank:
+        column = _with_more_axes(column, expected.largest[column.rank :])
     if column.rank != expected.rank:
         raise errors.rank_unlike_the_example(column, expected.rank)
     if column.dtypes and expected.dtypes and family(column.dtype) != family(expected.dtype):
@@ -23,6 +27,18 @@ def as_expected(column: Column, expected: Column) -> Column:
         _check_labels(column, expected)
     fixed = Expected(expected.dtype, expected.largest)
     return column._replace(expected=fixed, frameworks=column.frameworks or expected.frameworks)
+
+
+def _with_more_axes(column: Column, sizes: tuple[int, ...]) -> Column:
+    """Give lists of empty lists, such as `[[], []]`, the axes that they don't show."""
+    shapes = np.hstack([column.shapes, np.tile(sizes, (len(column.shapes), 1))])
+    return column._replace(
+        sources=[np.empty(shape, column.dtype) for shape in shapes],
+        smallest=(*column.smallest, *sizes),
+        largest=(*column.largest, *sizes),
+        shapes=shapes,
+        nested=False,
+    )
 
 
 def _check_labels(column: Column, expected: Column) -> None:

@@ -50,7 +50,7 @@ def split_into_items(
         if not room.take_items(count := int(lengths.sum())):
             raise errors.lists_too_large(site.path, 8 * count, holders.indices[lengths.argmax()])
         if lengths is not own:
-            sequences = [cut(one, 0, site) for one in sequences]
+            sequences = [cut(one, 0, site.rule.max_length, site.rule.truncate) for one in sequences]
         are_lists = kernel.types(sequences) == (list,)
         items = flattened(sequences if are_lists else list(map(_items, sequences)))[0]
         items = items or _no_items(sequences or shown)
@@ -78,21 +78,23 @@ def capped(column: Column) -> Column:
         skipped = (own - lengths) * shapes[:, 1:].prod(axis=1) * (site.rule.truncate == "left")
         sources = Ragged(sources.chunks, sources.starts + skipped, shapes)
     else:
-        sources = [cut(column.source(place), axis, site) for place in range(len(shapes))]
+        limit = site.rule.max_length, site.rule.truncate
+        sources = [cut(column.source(place), axis, *limit) for place in range(len(shapes))]
     smallest, largest = extremes(shapes)
     return column._replace(sources=sources, smallest=smallest, largest=largest, shapes=shapes)
 
 
-def cut(value: Any, axis: int, site: Site) -> Any:
-    """Return a list or an array with no more than the rule's `max_length` entries on one axis."""
-    most = site.rule.max_length
+def cut(value: Any, axis: int, most: int, end: str) -> Any:
+    """Return a list or an array with no more than `most` entries on one axis."""
     if not isinstance(value, list | tuple):
-        span = _kept(value.shape[axis], site)
+        if len(getattr(value, "shape", ())) <= axis:
+            return value  # such as a string in a list that is kept
         rest = [slice(None)] * (len(value.shape) - axis - 1) if type(value) is Sparse else [...]
-        return value[(*[slice(None)] * axis, span, *rest)]
-    items = (
-        [cut(item, axis - 1, site) for item in value] if axis else value[_kept(len(value), site)]
-    )
+        return value[(*[slice(None)] * axis, _kept(value.shape[axis], most, end), *rest)]
+    if axis:
+        items: Any = [cut(item, axis - 1, most, end) for item in value]
+    else:
+        items = value[_kept(len(value), most, end)]
     if type(value) is not Nest:
         return tuple(items) if isinstance(value, tuple) else items
     nest = value.with_items(items)
@@ -100,9 +102,9 @@ def cut(value: Any, axis: int, site: Site) -> Any:
     return nest
 
 
-def _kept(length: int, site: Site) -> slice:
-    most = min(length, site.rule.max_length)
-    return slice(length - most, length) if site.rule.truncate == "left" else slice(0, most)
+def _kept(length: int, most: int, end: str) -> slice:
+    kept = min(length, most)
+    return slice(length - kept, length) if end == "left" else slice(0, kept)
 
 
 def _capped_lengths(site: Site, holders: Holders, lengths: Sizes) -> Sizes:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from anybatch._columns import errors
+from anybatch._columns.records import leads_to_a_mapping
 from anybatch._columns.tree import Branch, Kept, Link, Node, Slot, without_gaps
 from anybatch._columns.whole import closed_class
 from anybatch._options.options import Options
@@ -36,6 +37,8 @@ def require(
             continue
         if cls := closed_class(found[node.place][1]):
             raise errors.closed_class(node.site.path, cls, f"nothing reaches {path!r} in it")
+        if site.missing == "error" and leads_to_a_mapping(found[node.place][1]):
+            raise errors.inside_a_kept_list(node.site.path, path)
     # Beside an example, a key that is dropped needn't be in any sample.
     dropped = type(site.rule) is Drop and options.example is not None
     if site.missing == "error" and not dropped and set(above).isdisjoint(open_paths):

@@ -14,11 +14,14 @@ from anybatch._kernel import kernel
 from anybatch._kernel.sources import Sizes
 from anybatch._options.rules import Drop
 from anybatch._options.sites import Site
+from anybatch._storage.arrays import Arrays
 from anybatch._storage.lists import Lists, Offsets, as_mapping_of_lists, flattened, innermost
 from anybatch._storage.store import Fields, Objects, Selection, Store, with_nulls
 from anybatch._trees.containers import DICT
 from anybatch._trees.kinds import ABSENT, MAPPING, kind_of, kind_of_type, sole_kind
 from anybatch._trees.paths import MAX_DEPTH
+
+_SMALL_BYTES = 4096
 
 
 def prepared(site: Site, holders: Holders, values: Any, room: Room) -> list[Any] | Selection:
@@ -51,8 +54,14 @@ def leads_to_a_mapping(items: Any) -> bool:
 
 def of_empty_lists(keys: Iterable[Hashable], values: list[Any]) -> Selection:
     """Return lists of mappings that are all empty as mappings with these keys."""
-    fields = Fields(DICT, dict.fromkeys(keys, Objects(values)), listed=1)
+    fields = Fields(DICT, dict.fromkeys(keys, Objects(values)), _depth(values))
     return Selection(fields, range(len(values)))
+
+
+def _depth(lists: list[Any]) -> int:
+    """Return how many lists deep some lists are, which hold only lists and `None`."""
+    inside = [item for one in lists for item in one if item is not None]
+    return 1 + (_depth(inside) if inside else 0)
 
 
 def _may_be_one_array(site: Site, store: Store) -> bool:
@@ -107,14 +116,25 @@ def _fields(
     site: Site, indices: Sizes, mappings: list[Any], types: tuple[type, ...], room: Room
 ) -> Fields:
     container, keys, parts = take_apart(site, mappings, Holders(indices), types)
-    if type(parts) is not Uneven:
-        return Fields(container, dict(zip(keys, map(Objects, parts), strict=True)))
-    room.take_gaps(site, parts.count_gaps())
+    if type(parts) is Uneven:
+        room.take_gaps(site, parts.count_gaps())
     columns = {}
     for place, child in site.children(keys):
         part = parts[place]
-        lacking = type(ABSENT) in kernel.types(part)
-        if lacking and child.missing == "error" and type(child.rule) is not Drop:
-            raise errors.missing_in_items(child, indices, list(map(kind_of, part)))
-        columns[keys[place]] = Objects([None if value is ABSENT else value for value in part])
+        if type(parts) is Uneven and type(ABSENT) in kernel.types(part):
+            if child.missing == "error" and type(child.rule) is not Drop:
+                raise errors.missing_in_items(child, indices, list(map(kind_of, part)))
+            part = [None if value is ABSENT else value for value in part]
+        columns[keys[place]] = Objects(part) if child.whole else _column(part)
     return Fields(container, {key: columns[key] for key in keys})
+
+
+def _column(values: list[Any]) -> Store:
+    """Return the column of one key. Small arrays of one shape are quickest to place once joined."""
+    first = values[0]
+    is_small = type(first) is np.ndarray and first.ndim and first.nbytes <= _SMALL_BYTES
+    if is_small and first.dtype.kind in "biuf" and kernel.types(values) == (np.ndarray,):
+        dtypes, smallest, largest, _ = kernel.describe(values) or ((), (), (), None)
+        if len(dtypes) == 1 and smallest == largest:
+            return Arrays.of(np.array(values, first.dtype))
+    return Objects(values)

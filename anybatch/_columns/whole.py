@@ -10,13 +10,14 @@ from anybatch._columns import errors
 from anybatch._columns.columns import Column, Holders
 from anybatch._columns.equality import same
 from anybatch._columns.field import read_array, read_field
+from anybatch._columns.items import cut
 from anybatch._columns.kinds import kinds_of
 from anybatch._columns.labels import BARE, Labels, check_labels
 from anybatch._columns.limits import Room
 from anybatch._dtypes.join import join
 from anybatch._kernel import kernel
 from anybatch._options.fixes import keep_fix
-from anybatch._options.rules import Keep, Same
+from anybatch._options.rules import Keep, Same, truncations
 from anybatch._options.sites import Site
 from anybatch._trees.kept import all_immutable, copied
 from anybatch._trees.kinds import ABSENT, EMPTY, KEPT, kind_of, sole_kind
@@ -47,6 +48,9 @@ def taken_whole(
         return values, []
     if site.named and not site.whole and (cls := closed_class(values)):
         raise errors.closed_class(site.path, cls, f"{site.rule!r} can't batch it", holders.indices)
+    if site.in_a_list:  # its entries must stay beside those of the arrays
+        for axis, limit in truncations(site.rule).items():
+            values = [cut(value, axis, *limit) for value in values]
     return _kept_copies(site, values, holders, room)
 
 

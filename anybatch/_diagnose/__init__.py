@@ -10,6 +10,7 @@ from typing import Any
 from anybatch._diagnose.advisor import Advisor
 from anybatch._diagnose.findings import field_problems, listed_fields, sample_problems, summary
 from anybatch._diagnose.loading import load
+from anybatch._diagnose.reading import Reader
 from anybatch._diagnose.report import Note, Report
 from anybatch._diagnose.survey import Survey
 from anybatch._frameworks.lookup import resolve
@@ -40,9 +41,8 @@ def diagnose(dataset: Any, *, limit: int | None = None, to: Target | None = None
     """
     if limit is not None:
         limit = whole_number("limit", limit, 1)
-    if to is not None:
-        resolve(to)  # to fail before the dataset is read
-    survey = Survey(load(dataset, limit), dense=to is not None)
+    for_jax = to is not None and resolve(to).name == "jax"  # whose `jit` takes no per-sample list
+    survey = Survey(load(dataset, limit), Reader(dense=to is not None, opens_lists=for_jax))
     advisor = Advisor(survey, to)
     report = Report()  # a constructor with arguments would be public, and so fixed for good
     report._count, report.fields, report.problems = survey.count, {}, list(sample_problems(survey))

@@ -17,7 +17,7 @@ from anybatch._diagnose.values import zeros
 from anybatch._dtypes.join import join
 from anybatch._dtypes.names import as_dtype, dtype_name
 from anybatch._frameworks.lookup import resolve
-from anybatch._options.rules import Drop, Keep, Pad, Stack
+from anybatch._options.rules import ArrayRule, Drop, Keep, Pad, Stack
 from anybatch._trees.containers import container_of, split
 from anybatch._trees.kinds import EMPTY, GAP, KEPT, LIST, MAPPING, NONE, NUMERIC, TUPLE
 
@@ -130,6 +130,8 @@ class Advisor:
             return self._kept(field, needs_rule=NONE in field.kinds)
 
         lacking = kinds != field.kinds
+        if lacking and _depth_in_lists(field):  # only some samples' mappings have it
+            return self._kept(field)
         is_array = bool(verdict.rules) or kinds <= {*NUMERIC, EMPTY}
         has_room = field.parent is None or field.parent.has_room_for(f"{field.key}_mask")
         if is_array and (optional or lacking) and not has_room:
@@ -142,6 +144,8 @@ class Advisor:
             advice.note(field.path, missing)
         if is_array:
             return self._array(field, verdict, advice, optional or lacking, has_room)
+        if field.listed:
+            return self._list_of_mappings(field, advice, optional)
         # Lists such as `[[], []]` are containers only beside others that are.
         return self._kept(field) if EMPTY in kinds else self._container(field, advice, optional)
 
@@ -164,12 +168,25 @@ class Advisor:
         advice.example = _example_container(field.groups[0], examples)
         return advice
 
+    def _list_of_mappings(self, field: FieldSurvey, advice: Advice, optional: bool) -> Advice:
+        """Advise on a list of mappings, which the rules for its keys make a mapping of arrays."""
+        advice = self._container(field, advice, optional)
+        has_an_array = any(isinstance(rule, ArrayRule) for rule in advice.rules.values())
+        depths = {group.form.listed for group in field.groups if group.form.kind is MAPPING}
+        if not has_an_array or depths != {field.listed}:
+            return self._kept(field)
+        for _ in range(field.listed - _depth_in_lists(field)):
+            advice.example = [advice.example]
+        advice.needs_example |= EMPTY in field.kinds  # which shows no keys
+        return advice
+
     def _array(
         self, field: FieldSurvey, verdict: Verdict, advice: Advice, optional: bool, has_room: bool
     ) -> Advice:
         """Add to the advice for a field of arrays the rule that fixes their dtype and shape."""
         path, target = field.path, self._target
         groups = [group for group in field.groups if group.form.kind not in (GAP, NONE)]
+        groups, depth = groups + field.empty_above, _depth_in_lists(field)
         filled = [group for group in groups if group.form.kind is not EMPTY]
         in_a_graph = samples_in(group for group in groups if _has(group, "requires_grad"))
         if in_a_graph.count and target.name != "torch":
@@ -195,8 +212,6 @@ class Advisor:
             return advice
 
         shape, ragged_axes = _extent(groups)
-        if any(len(one.axes) < len(shape) and one.axes[0].largest for one in groups):
-            return self._kept(field)  # `[]` takes the rank of the others, but `[[], []]` doesn't
         rank_varies = filled != groups and len(shape) > 1  # a batch of only `[]` shows one axis
         if rank_varies and not self._with_example:
             return self._kept(field, _GIVE_AN_EXAMPLE)
@@ -207,9 +222,9 @@ class Advisor:
             return self._kept(field)
 
         sparse = any(_has(group, "sparse") for group in groups)
-        if rule != Stack() or sparse:
+        if rule != Stack() or sparse or depth or verdict.rules:
             advice.rules[path] = rule
-        advice.example = zeros(shape, dtype)
+        advice.example = zeros(shape[depth:], dtype)
         advice.needs_example |= rank_varies
         name, rounds = dtype_name(dtype), held != dtype and held.kind in "fc"
         changes = {
@@ -245,6 +260,11 @@ class Advisor:
         elif needs_rule:
             advice.note(field.path, f"stays a list with one entry per sample{ending}")
         return advice
+
+
+def _depth_in_lists(field: FieldSurvey) -> int:
+    """Return how many lists of mappings a field lies in."""
+    return field.parent.listed if field.parent else 0
 
 
 def _has(group: Group, flag: str) -> bool:

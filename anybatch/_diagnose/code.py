@@ -1,6 +1,6 @@
 """Writing a report's options as Python, ready to paste."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 from anybatch._dtypes.names import dtype_name
 from anybatch._errors import as_code
 from anybatch._frameworks.adapter import Adapter
-from anybatch._options.rules import RULE_CLASSES, given
+from anybatch._options.rules import RULE_CLASSES, levels
 from anybatch._trees.containers import is_record, split
 
 _PLAIN_TYPES = (str, bytes, bool, int, float, type(None), *RULE_CLASSES)
@@ -31,7 +31,7 @@ def batcher_code(options: Mapping[str, Any]) -> list[str]:
         else:
             arguments += [f"{name}={value_code(value, imports)},"]
     rules = {
-        type(one).__name__ for rule in options.get("rules", {}).values() for one in nested(rule)
+        type(one).__name__ for rule in options.get("rules", {}).values() for one in levels(rule)
     }
     lines = [f"from anybatch import {', '.join(['Batcher', *sorted(rules)])}", *sorted(imports)]
     if "row_mask" in options:  # a dataset doesn't know its batch size, so no option has `rows`
@@ -40,14 +40,6 @@ def batcher_code(options: Mapping[str, Any]) -> list[str]:
     if not arguments:
         return [*lines, "collate = Batcher()"]
     return [*lines, "collate = Batcher(", *(f"    {line}" for line in arguments), ")"]
-
-
-def nested(rule: Any) -> Iterator[Any]:
-    """Yield a rule, and the rules that it has as arguments."""
-    yield rule
-    for argument in given(rule).values():
-        if isinstance(argument, RULE_CLASSES):
-            yield from nested(argument)
 
 
 def value_code(value: Any, imports: set[str]) -> str:

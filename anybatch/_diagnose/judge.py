@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 
 from anybatch._batcher import Batcher
 from anybatch._columns.labels import check_labels
-from anybatch._diagnose.code import nested
 from anybatch._diagnose.survey import FieldSurvey, Group
 from anybatch._errors import BatchError, Fix, StructureError
 from anybatch._frameworks.adapter import Adapter
-from anybatch._options.rules import ArrayRule, Pad, Stack, added_keys
+from anybatch._options.rules import ArrayRule, Pad, Stack, added_keys, levels
 from anybatch._trees.kinds import ABSENT, EMPTY, GAP, LIST, NONE, NUMERIC, TUPLE
 
 _KEY = "field"  # each field is tried alone, under this key: its own may hold a dot or a star
@@ -50,7 +49,8 @@ class Verdict:
     def __init__(self, field: FieldSurvey, judge: Judge) -> None:
         self._field, self._judge = field, judge
         self._key = _KEY if field.parent else ""
-        self._rules: dict[str, Any] = {}
+        needs_a_rule = any(group.form.needs_a_rule for group in field.groups)
+        self._rules: dict[str, Any] = {self._key: Pad()} if needs_a_rule else {}
         self._uneven = False  # lists or tuples differ in length, and no rule makes them an array
         self.is_static = bool(field.static_values) and judge.for_jax
         self.accepted: list[Group] = []
@@ -108,7 +108,7 @@ class Verdict:
 
     def _is_lossless(self, fix: Fix) -> bool:
         """Tell whether a fix makes arrays of all the values, and has room for the keys it adds."""
-        rules = [one for rule in fix.options.get("rules", {}).values() for one in nested(rule)]
+        rules = [one for rule in fix.options.get("rules", {}).values() for one in levels(rule)]
         parent, key = self._field.parent, self._field.key
         added = [pair for rule in rules for pair in added_keys(rule)]
         names = [name if isinstance(name, str) else f"{key}_{what}" for what, name in added]

@@ -4,7 +4,7 @@ import math
 from bisect import bisect
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, zip_longest
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from anybatch._dtypes.join import KIND_RANK
 from anybatch._dtypes.names import DType, dtype_name, dtype_of, number_kind
 from anybatch._errors import BatchError
 from anybatch._frameworks.lookup import owner_of
+from anybatch._kernel import kernel
 from anybatch._trees import kinds
 from anybatch._trees.containers import container_of, handler_of, split
 from anybatch._trees.kept import all_immutable, copied
@@ -45,13 +46,19 @@ class _ListsTooLarge(OverLimit):
 
 
 class Reader:
-    """Reads samples. With `dense`, sparse arrays count as arrays, as they do under a rule."""
+    """Reads samples.
 
-    def __init__(self, dense: bool) -> None:
-        self._dense = dense
+    Args:
+        dense: Whether sparse arrays count as arrays, as they do under a rule.
+        opens_lists: Whether lists of mappings, and lists of lists of arrays, are read as under one.
+    """
+
+    def __init__(self, dense: bool, opens_lists: bool) -> None:
+        self._dense, self._opens_lists = dense, opens_lists
         self._join = Batcher(to="numpy", threads=1)  # makes one array of a flat list of numbers
         self._known: dict[Any, Value] = {}  # short lists of numbers, by classes and range
-        self._containers: dict[tuple[int, int], Value] = {}  # of this sample, by id and depth
+        # This sample's, by id and depth. Each is held, so that no other can take its id.
+        self._containers: dict[tuple[int, int], tuple[Any, Value]] = {}
 
     def read(self, sample: Any) -> Value:
         """Read a sample, or raise `OverLimit`. What it holds twice is read once."""
@@ -88,8 +95,8 @@ class Reader:
             return number
         if kind in kinds.CONTAINERS or isinstance(value, Rows):
             if (id(value), depth) not in self._containers:
-                self._containers[id(value), depth] = self._container(value, kind, depth)
-            return self._containers[id(value), depth]
+                self._containers[id(value), depth] = value, self._container(value, kind, depth)
+            return self._containers[id(value), depth][1]
         if kind in NUMERIC or (self._dense and is_sparse(value)):
             return self._array(value, ARRAY if kind is KEPT else kind, depth)
         if is_container(value):
@@ -181,7 +188,28 @@ class Reader:
                 return numbers
             kind = kinds.kind_of_sequence(value, min(depth, 1))
             if kind in (ARRAY, KEPT):
-                return self._list_without_fields(value, kind, depth)
+                read = self._list_without_fields(value, kind, depth)
+                may_open = self._opens_lists and kind is KEPT
+                return (may_open and self._opened(value, depth)) or read
+        return self._with_fields(value, kind, depth)
+
+    def _opened(self, items: list[Any], depth: int) -> Value | None:
+        """Read a list that is kept per sample as a rule would, if it holds mappings or arrays."""
+        if kinds.leaf_kinds(items, depth) <= NUMERIC:
+            return _under_a_rule(self._with_fields(items, LIST, depth))
+        listed, inside = 1, items
+        while kernel.types(inside) == (list,):
+            listed, inside = listed + 1, list(chain.from_iterable(inside))
+        if kinds.item_kinds(inside) != {kinds.MAPPING}:
+            return None
+        keys = dict.fromkeys(chain.from_iterable(inside))
+        lists = {key: _at_key(items, key) for key in keys}
+        read = self._with_fields(lists, kinds.MAPPING, depth)
+        form = read.form._replace(type_name="list", listed=listed)
+        children = {key: _under_a_rule(child) for key, child in read.children.items()}
+        return read._replace(form=form, children=children)
+
+    def _with_fields(self, value: Any, kind: str, depth: int) -> Value:
         if depth >= MAX_DEPTH:
             raise TooDeep
         parts = split(value)
@@ -213,6 +241,16 @@ class Reader:
         return Value(form, items, (len(items),), list_bytes=list_bytes)
 
 
+def _at_key(items: list[Any], key: Any) -> list[Any]:
+    """Return lists of mappings with each mapping's value at a key in its place."""
+    return [_at_key(item, key) if type(item) is list else item.get(key) for item in items]
+
+
+def _under_a_rule(value: Value) -> Value:
+    """Mark a list of arrays as one array, which is not to be batched by position."""
+    return value._replace(form=value.form._replace(needs_a_rule=value.form.kind is LIST))
+
+
 def _as_sequence(value: Value, depth: int) -> Value:
     """Describe a list or tuple also as the array that a rule may make of it."""
     items = value.children.values()
@@ -234,7 +272,8 @@ def _as_sequence(value: Value, depth: int) -> Value:
             ragged_inside=len(shapes) > 1 or any(one.ragged_inside for one in forms),
         )
     elif form.kind is EMPTY:  # such as [[], [[]]]
-        form = form._replace(ragged_inside=bool(items))
+        shape += tuple(map(max, zip_longest(*shapes, fillvalue=0)))
+        form = form._replace(rank=len(shape), ragged_inside=bool(items))
     numbers = tuple(chain.from_iterable({item.form: item.numbers for item in items}.values()))
     elements = sum(item.elements for item in items)
     return value._replace(form=form, shape=shape, elements=elements, numbers=numbers)

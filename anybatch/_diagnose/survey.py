@@ -105,11 +105,26 @@ class FieldSurvey:
         return {group.form.kind for group in self.groups}
 
     @cached_property
+    def listed(self) -> int:
+        """How many lists deep its mappings lie, or 0 if they lie in none."""
+        return max((group.form.listed for group in self.groups), default=0)
+
+    @cached_property
+    def empty_above(self) -> list[Group]:
+        """The empty ones among the lists of mappings that it lies in. They are its values too."""
+        if not (self.parent and self.parent.listed):
+            return []
+        own = [group for group in self.parent.groups if group.form.kind is EMPTY]
+        return own + self.parent.empty_above
+
+    @cached_property
     def children(self) -> dict[Hashable, "FieldSurvey"]:
         """The fields in its commonest container, by key."""
         # Lists such as `[[], []]` are containers only beside others that are.
         if not (self.containers and self.kinds & CONTAINERS):
             return {}
+        if self.listed:
+            return self.containers[MAPPING].children
         return max(self.containers.values(), key=lambda one: one.samples.count).children
 
     @cached_property
@@ -160,11 +175,11 @@ class Survey:
         failures: By what went wrong, the first message and the samples that could not be had.
     """
 
-    def __init__(self, samples: Iterable[tuple[int, Any]], dense: bool) -> None:
+    def __init__(self, samples: Iterable[tuple[int, Any]], reader: Reader) -> None:
         """Count samples, each given with its index. A `Failure` may stand for one."""
         self.count, self.root, self.none_samples = 0, FieldSurvey(), Samples()
         self.failures: dict[str, tuple[str, Samples]] = {}
-        self._reader, self._fields_left = Reader(dense), _MOST_FIELDS
+        self._reader, self._fields_left = reader, _MOST_FIELDS
         for index, sample in samples:
             self.count += 1
             self._add_sample(index, sample)
@@ -196,8 +211,10 @@ class Survey:
         for axis, size in zip(group.axes, value.shape, strict=True):
             is_new |= axis.add(index, size)
         kind = value.form.kind
-        if is_new:  # what is in a mapping is judged field by field
-            group.specimens.append({} if kind is MAPPING else self._reader.specimen(value))
+        if is_new and kind is MAPPING:  # what is in it is judged field by field
+            group.specimens.append([{}] if value.form.listed else {})
+        elif is_new:
+            group.specimens.append(self._reader.specimen(value))
         if (kind in CONTAINERS or (kind is EMPTY and value.children)) and not field.too_many:
             self._add_children(field, index, value)
 

@@ -42,6 +42,8 @@ class Form(NamedTuple):
     ragged_inside: bool = False
     items: frozenset["Form"] = frozenset()  # of a list of arrays, or a tuple of numbers
     may_be_array: bool = False  # a list or tuple that a rule may make one array of
+    needs_a_rule: bool = False  # a list with arrays in it that only a rule makes one array of
+    listed: int = 0  # of mappings in lists, which are noted as one of lists: how deep they lie
     record: RecordClass | None = None
     holding: str | None = None  # the class that keeps a list from being one of numbers
     unfit: frozenset[Hashable] = frozenset()  # the keys of its `unfit_values`

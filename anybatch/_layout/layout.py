@@ -107,13 +107,10 @@ class Layout:
             stride: How many times smaller than the field the array is, rounding up: an int, or one
                 for each of those axes.
         """
-        if self._groups:
-            entries = range(len(self._groups))
-            parts = by_sample(array, lambda one: _entries(one, entries), len(entries))
-            return [
-                own.crop(part, like, axes, stride)
-                for own, part in zip(self._groups, parts, strict=True)
-            ]
+        if count := len(self._groups):
+            parts = by_sample(array, lambda one: _entries(one, count), count)
+            each = zip(self._groups, parts, strict=True)
+            return [group.crop(part, like, axes, stride) for group, part in each]
         self._placement(like)
         return by_sample(array, lambda one: self._cropped(one, like, axes, stride), self._count)
 
@@ -137,9 +134,9 @@ class Layout:
     def _cropped(self, array: Any, like: str, axes: Any, stride: Any) -> list[Any]:
         record = self._find(like)[-1]
         *outer, placement = [placement_in(one) for one in (*record.get("outer", ()), record)]
-        is_per_item = len(array.shape) == 1 and placement.concat is None
-        if outer and (is_per_item or (axes is not None and np.size(axes) == 0)):
-            placement, axes = outer.pop(), 0
+        has_only_items = len(array.shape) == 1 and placement.concat is None
+        if outer and (has_only_items or (record["axes"] if axes is None else axes) in ((), [])):
+            placement, axes = outer.pop(), 0  # there is nothing to cut inside an item
         cut = self._axes_to_cut(like, axes, placement.shapes.shape[1])
         strides = whole_numbers("stride", stride, least=1)
         if not isinstance(strides, tuple):
@@ -220,11 +217,11 @@ def _layout(target: Adapter, sample_count: int, row_count: int, root: Record) ->
     return layout
 
 
-def _entries(array: Any, entries: range) -> list[Any]:
-    if array.shape[0] != len(entries):
-        raise ShapeError(f"crop takes a leading axis of {len(entries)} groups, not {array.shape}")
+def _entries(array: Any, count: int) -> list[Any]:
+    if array.shape[0] != count:
+        raise ShapeError(f"crop takes a leading axis of {count} groups, not {array.shape}")
     whole = sliceable(array)
-    return [whole[entry, ...] for entry in entries]
+    return [whole[entry, ...] for entry in range(count)]
 
 
 def _chains(path: str, chain: list[Record]) -> Iterator[tuple[str, list[Record]]]:

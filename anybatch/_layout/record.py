@@ -176,8 +176,9 @@ def _forms(column: Column) -> Runs:
     if type(values) is Selection:  # a table's rows are alike, but for their sizes
         return ((_form(values[0], column.source(0)), len(values)),) if len(values) else ()
     if column.site.reshapes and column.rank:
-        axis = column.site.rule.axis % column.rank
-        values = [cut(v, axis, column.site) if isinstance(v, list | tuple) else v for v in values]
+        rule = column.site.rule
+        limit = rule.axis % column.rank, rule.max_length, rule.truncate
+        values = [cut(one, *limit) if isinstance(one, list | tuple) else one for one in values]
     are_numbers = not column.rank and set(kernel.types(values)) <= set(_NUMBERS)
     pairs = zip(values, repeat(None) if are_numbers else column.sources, strict=False)
     return _runs([_form(value, source) for value, source in pairs])
@@ -214,5 +215,9 @@ def _form(value: Any, source: Any, in_list: bool = False) -> tuple[Any, ...]:
     types = kernel.types(list(value))
     if len(types) == 1 and types[0] in _NUMBERS:
         return kind, ((("number", types[0]), len(value)),)
+    inside = kernel.types(list(chain.from_iterable(value))) if types == (list,) else ()
+    if len(inside) == 1 and inside[0] in _NUMBERS:  # the same, without a look at each inner list
+        number, lengths = ("number", inside[0]), _runs(map(len, value))
+        return kind, tuple((("list", ((number, n),) if n else ()), times) for n, times in lengths)
     parts = chain(source if type(source) is Nest else (), repeat(None))
     return kind, _runs([_form(item, part, True) for item, part in zip(value, parts, strict=False)])

@@ -116,7 +116,7 @@ def _as_listed(container: Container, fields: dict[Any, Any], depth: int, cuts_le
     if not depth:
         return rebuild(container, fields)
     lists = {key: field for key, field in fields.items() if kind_of(field) in (ARRAY, LIST)}
-    # Truncation cuts arrays, but not the lists that are kept beside them.
+    # Truncation cuts arrays, but not a field under `Keep` beside them.
     count = min(map(len, lists.values()), default=0)
     starts = {key: len(field) - count if cuts_left else 0 for key, field in lists.items()}
     items = [{key: lists[key][start + at] for key, start in starts.items()} for at in range(count)]

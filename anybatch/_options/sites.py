@@ -38,6 +38,7 @@ class Site:
         whole: Whether a value here is taken as it is: kept, dropped, shared or given to a function.
         alone: Whether this stands for one array inside a kept value, which gets no batch axis.
         takes_records: Whether a list of mappings here is read as a mapping of lists.
+        in_a_list: Whether this is a field of such a list.
         takes_nulls: Whether `None` in a list of numbers here is a masked cell.
         inner: The site of the items here, if the rule has an `inner` one. It has the same path.
         outer: For such a site, the one around it.
@@ -67,7 +68,7 @@ class Site:
         self.missing: str = modes.get(path) or inherited_mode
         always_a_list = parent is not None and modes.exact.get(path) == "keep"
         self.whole = always_a_list or not isinstance(self.rule, ArrayRule)
-        self.alone = False
+        self.alone = self.in_a_list = False
         self.takes_records = bool(parent and not self.whole and keys.get(path))
         masks = type(self.rule) is Pad and bool(self.rule.mask)
         has_items = type(self.rule) is Concat and self.rule.inner is not None
@@ -152,7 +153,7 @@ class Site:
     def in_records(self) -> "Site":
         """This site for a field of a list of mappings, whose values are lists that make arrays."""
         site = copy(self)
-        site.matched = site.takes_nulls = True
+        site.matched = site.takes_nulls = site.in_a_list = True
         site.takes_records = not self.whole
         site._take(self.rule)
         return site

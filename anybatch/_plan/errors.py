@@ -22,7 +22,7 @@ from anybatch._errors import (
 )
 from anybatch._frameworks.adapter import Adapter
 from anybatch._memory.limit import machine_memory
-from anybatch._options.fixes import CHOOSE, keep_fix
+from anybatch._options.fixes import CHOOSE, keep_fix, null_items_fix
 from anybatch._options.rules import SIZE_OPTIONS, Concat, Pad, Stack, as_tuple, changed
 from anybatch._options.sites import Site
 from anybatch._plan.plan import Cast, FieldPlan, FieldSchema
@@ -107,6 +107,11 @@ def shift_not_concatenated(column: Column, path: str) -> BatchError:
     problem = f"is shifted by {path!r}, which is not concatenated in this batch, nor a count"
     advice = 'Give that field Concat(), and missing="fill" if some samples lack it.'
     return fault(StructureError, column.site.path, problem, advice=advice)
+
+
+def shift_by_a_cut_start(column: Column, path: str) -> BatchError:
+    problem = f'is shifted by {path!r}, whose elements truncate="left" would renumber'
+    return fault(BatchError, column.site.path, problem, advice="Cut such samples in the dataset.")
 
 
 def shift_entries(column: Column, shape: tuple[int, ...]) -> BatchError:
@@ -206,10 +211,8 @@ def unlike_the_example(
     column: Column, field: FieldSchema, shape: tuple[int, ...], axes: list[int]
 ) -> BatchError:
     """`shape` is the example's, and `axes` are those on which a sample differs from it."""
-    path, shapes = (
-        column.site.path,
-        zip(column.holders.indices, column.shapes.tolist(), strict=True),
-    )
+    path = column.site.path
+    shapes = zip(column.holders.indices, column.shapes.tolist(), strict=True)
     wrong = {index: tuple(own) for index, own in shapes if any(own[a] != shape[a] for a in axes)}
     needed = tuple(sorted({*axes, *field.axes}))
     padding = _pad_fix(
@@ -256,10 +259,9 @@ def total_too_large(field: FieldSchema, total: int, size: int) -> BatchError:
     return fault(ShapeError, path, problem, advice=advice, fixes=[fix])
 
 
-def groups_need_a_size(field: FieldSchema, total: int) -> BatchError:
+def groups_need_a_size(field: FieldSchema) -> BatchError:
     problem = "is concatenated, so it needs a size option to have one shape in all groups"
-    step = 1 << max(total // 8, 1).bit_length()
-    fix = field.site.fix("grow each group's total with filler", field.rule, multiple_of=step)
+    fix = field.site.fix("grow each group's total with filler")  # `fit_fixes` adds the sizes
     advice = "Give it size=, for one shape in all batches. Otherwise:"
     return fault(ShapeError, field.site.path, problem, advice=advice, fixes=[fix])
 
@@ -286,6 +288,8 @@ def masked_cells(column: Column, field: FieldSchema, tree: Node) -> BatchError:
     if _has_room_for_keys(tree, path.rpartition(".")[0]):
         mask = getattr(field.rule, "mask", None) or True
         fixes[:0] = _pad_fix(column, field, None, "give them the value and a false mask", mask)
+    if type(field.rule) is Concat and column.rank == 1 and field.rule.shift is None:
+        fixes.insert(-1, null_items_fix(column.site))
     problem = "has masked or null cells, which would look like data"
     return fault(BatchError, path, problem, groups={"in": _masked_samples(column)}, fixes=fixes)
 
@@ -312,18 +316,33 @@ def too_large(column: Column, field: FieldPlan, total: int, limit: float) -> Bat
     )
 
 
-def concatenated_shards(field: FieldSchema) -> BatchError:
-    problem = "is concatenated, so it has no batch axis to split over devices"
+def concatenated_shards(field: FieldSchema, in_groups: bool) -> BatchError:
+    rule, problem = field.rule, "is concatenated, so it has no batch axis to split over devices"
     advice = (
         "Give each device a batch of its own, with a size option and "
-        "collate.groups([samples, samples, ...]). Otherwise:"
+        "collate.groups([samples, samples, ...])."
     )
-    fix = field.site.fix(
-        "give each sample a row", Pad(axes=field.rule.axis, dtype=field.rule.dtype)
+    if in_groups:
+        advice = "Shard only the leading axis, which runs over the groups."
+    padded = Pad(axes=None if rule.inner else rule.axis, dtype=rule.dtype)
+    fixes = [field.site.fix("give each sample a row", padded)]
+    return fault(ShapeError, field.site.path, problem, advice=f"{advice} Otherwise:", fixes=fixes)
+
+
+def undivided_groups(groups: int, shards: int) -> BatchError:
+    problem = f"comes in {groups} groups, which {shards} shards don't divide"
+    advice = "Add empty groups. With rows=, they become filler."
+    return fault(ShapeError, "", problem, advice=advice)
+
+
+def unfixed_across_processes(path: str, what: str, cure: str) -> BatchError:
+    # The calls of a `Batcher` come in any order, so those of several processes can't be compared.
+    problem = f"may have {what} in each process that the sharding spans"
+    advice = (
+        f'{cure} For shapes that vary, batch with to="numpy" and give the sharding to '
+        "anybatch.prefetch, which compares them. BudgetSampler(aligned=True) makes them agree."
     )
-    if field.rule.inner:
-        fix = field.site.fix("give each sample a row", Pad())
-    return fault(ShapeError, field.site.path, problem, advice=advice, fixes=[fix])
+    return fault(ShapeError, path, problem, advice=advice)
 
 
 def undivided_rows(path: str, rows: int, shards: int, row_mask: str | None) -> BatchError:

@@ -3,18 +3,11 @@
 import math
 
 from anybatch._columns.columns import Columns
-from anybatch._errors import ShapeError, error
 from anybatch._memory.limit import machine_memory
 from anybatch._options.options import Options
 from anybatch._options.rules import Concat, as_tuple
 from anybatch._plan import errors
 from anybatch._plan.plan import FieldPlan, FieldSchema, Plan
-
-# The calls of a `Batcher` come in any order, so those of several processes can't be compared.
-_OR_PREFETCH = (
-    'For shapes that vary, batch with to="numpy" and give the sharding to anybatch.prefetch, '
-    "which compares them. BudgetSampler(aligned=True) makes them agree."
-)
 
 
 def check_size(plan: Plan, columns: Columns, max_bytes: int | None, groups: int) -> None:
@@ -31,24 +24,20 @@ def check_shards(plan: Plan, options: Options, groups: int | None) -> None:
     target, row_mask = plan.schema.target, options.row_mask
     shards = target.shards
     if target.spans_processes and (options.rows is None or len(as_tuple(options.rows)) > 1):
-        raise ShapeError(
-            "the batch may have another number of rows in each process that the sharding spans\n"
-            f"Give rows= one size, with row_mask=. {_OR_PREFETCH}"
-        )
-    sharded = [f for f in plan.fields if f.schema.cast.held and not f.schema.site.alone]
-    for field in sharded:
-        outermost = (*field.schema.outer, field.schema)[0]
-        if type(outermost.rule) is Concat and math.prod(shards[1:] if groups else shards) > 1:
-            raise errors.concatenated_shards(outermost)
-        levels = (*field.schema.outer, field.schema)
-        if target.spans_processes and not all(map(_has_fixed_shape, levels)):
-            problem = "may have another shape in each process that the sharding spans"
-            advice = f"Give its rule size=. {_OR_PREFETCH}"
-            raise error(ShapeError, field.schema.site.path, problem, advice=advice)
+        cure = "Give rows= one size, with row_mask=."
+        raise errors.unfixed_across_processes("", "another number of rows", cure)
     if groups:
         if groups % shards[0]:
-            raise ShapeError(f"there are {groups} groups, which {shards[0]} shards don't divide")
+            raise errors.undivided_groups(groups, shards[0])
         shards = shards[1:] or (1,)
+    sharded = [f for f in plan.fields if f.schema.cast.held and not f.schema.site.alone]
+    for field in sharded:
+        levels = (*field.schema.outer, field.schema)
+        if type(levels[0].rule) is Concat and math.prod(shards) > 1:
+            raise errors.concatenated_shards(levels[0], in_groups=bool(groups))
+        if target.spans_processes and not all(map(_has_fixed_shape, levels)):
+            path = field.schema.site.path
+            raise errors.unfixed_across_processes(path, "another shape", "Give its rule size=.")
     if plan.row_count % shards[0] and (sharded or row_mask):
         path = sharded[0].schema.site.path if sharded else ""
         raise errors.undivided_rows(path, plan.row_count, shards[0], row_mask)

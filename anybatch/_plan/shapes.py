@@ -5,7 +5,7 @@ from typing import Any
 
 from anybatch._columns.columns import Column, Columns
 from anybatch._columns.tree import Slot
-from anybatch._options.rules import Concat, Pad, as_tuple
+from anybatch._options.rules import Concat, Pad, as_tuple, for_axis
 from anybatch._plan import errors
 from anybatch._plan.placement import Placement, outlines_of
 from anybatch._plan.plan import FieldPlan, FieldSchema, Schema
@@ -125,7 +125,7 @@ def _concatenated(
         if room[axis] < needed + field.spare:
             raise errors.total_too_large(field, needed, room[axis])
     elif in_groups:
-        raise errors.groups_need_a_size(field, needed)
+        raise errors.groups_need_a_size(field)
     return [
         Placement(
             tuple(room),
@@ -148,7 +148,7 @@ def _padded_room(column: Column, field: FieldSchema, shared_sizes: SharedSizes) 
         needed = shared_sizes[field.leader.path][number] if field.leader else room[axis]
         room[axis] = _grown_size(sizing, number, needed)
         if sizing.max_size is not None:
-            room[axis] = min(room[axis], _for_axis(sizing.max_size, number))
+            room[axis] = min(room[axis], for_axis(sizing.max_size, number))
         if room[axis] < column.largest[axis] and not sizing.truncate:
             raise errors.too_long(column, field.leader or field.site, axis, room[axis])
     if field.rule.mode != "constant" and 0 not in room and (column.shapes == 0).any():
@@ -159,16 +159,12 @@ def _padded_room(column: Column, field: FieldSchema, shared_sizes: SharedSizes) 
 def _grown_size(rule: Pad | Concat, number: int, needed: int) -> int:
     """Return the size that a rule gives the free axis with this number, which may be too small."""
     if rule.size is not None:
-        return _for_axis(rule.size, number)
+        return for_axis(rule.size, number)
     if rule.multiple_of is not None:
-        return needed + -needed % _for_axis(rule.multiple_of, number)
+        return needed + -needed % for_axis(rule.multiple_of, number)
     if rule.buckets is not None:
         return next((bucket for bucket in rule.buckets if bucket >= needed), rule.buckets[-1])
     return needed
-
-
-def _for_axis(option: Any, number: int) -> int:
-    return option[number] if isinstance(option, tuple) else option
 
 
 def _check_example(column: Column, field: FieldSchema, shape: tuple[int, ...]) -> None:

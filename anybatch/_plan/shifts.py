@@ -75,9 +75,13 @@ def _counts(
         if 0 in column.largest and link.open:  # there is no index, and nothing to point at
             return 0
         raise errors.shift_not_concatenated(column, link.path)
-    for number in link.fields if points_at_filler else ():
+    for number in link.fields:
         target = (*columns.fields[number].outer, columns.fields[number])[0]
-        if target.site.path in lengths and not size_options(target.rule):
+        if target.site.path not in lengths:
+            continue
+        if target.rule.truncate == "left":
+            raise errors.shift_by_a_cut_start(column, target.site.path)
+        if points_at_filler and not size_options(target.rule):
             raise errors.nothing_to_point_at(column, target)
     if len(lengths) == 1:
         return lengths.popitem()[1]

@@ -88,6 +88,17 @@ class Job:
         return ab.Table(pa.Table.from_pylist(rows, pa.schema({self.path.split(".")[0]: kind})))
 
 
+def crops_to_its_values(rule, sizes):
+    """Tell whether `crop` takes all the filler away, which it can't inside a ragged value."""
+    if type(rule) is ab.Concat:
+        return (
+            rule.inner is None
+            or type(rule.inner) is ab.Stack
+            or crops_to_its_values(rule.inner, sizes[1:])
+        )
+    return sizes == (None,)
+
+
 def run(job, to):
     """Give one `Batcher` a few batches that differ, and return how many could be compared."""
     rng, rows, compared = job.rng, job.options.get("rows"), 0
@@ -98,7 +109,6 @@ def run(job, to):
         groups = [job.values(size) for size in rng.sample([count, *others], len(others) + 1)]
         if not job.shows_its_type([value for group in groups for value in group]):
             continue
-        job.latest = groups
         inputs = job.inputs(groups)
         made, layout = collate.groups(inputs) if job.grouped else collate(inputs[0])
         expected = by_hand(groups, job.rule, rows or count, job.sizes)
@@ -109,6 +119,10 @@ def run(job, to):
         samples = [[plain(job.sample(truncated(v, job.rule))) for v in own] for own in groups]
         back = plain(ab.unbatch(made, pickle.loads(pickle.dumps(layout))))
         assert back == (samples if job.grouped else samples[0])
+        if crops_to_its_values(job.rule, job.sizes):
+            parts = plain(layout.crop(arrays["x"], job.path))
+            own = [[truncated(value, job.rule) or [] for value in group] for group in groups]
+            assert parts == (own if job.grouped else own[0])
         compared += 1
     return compared
 
@@ -126,3 +140,10 @@ def test_a_batch_equals_plain_loops_and_gives_its_samples_back(form, records, gr
             error.add_note(f"seed {seed}: {job.options}")
             raise
     assert compared > SEEDS
+
+
+@pytest.mark.parametrize("grouped", [False, True], ids=["batch", "groups"])
+def test_so_it_does_for_every_target(to, grouped):
+    forms = ["lists", "arrays", "from_samples"]
+    jobs = [Job(random.Random(-seed), forms[seed % 3], seed % 2, grouped) for seed in range(18)]
+    assert sum(run(job, to) for job in jobs) > len(jobs)
