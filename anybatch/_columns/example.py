@@ -223,8 +223,9 @@ class ExampleReader(Reader):
         return super()._static_keys(site, self.own_values[site.trail])
 
     def _unlike(self, site: Site, values: Any, holders: Holders) -> BatchError:
-        own = self.own_values[site.trail][0]
-        return errors.unlike_the_example(site.path, own, values, holders.indices)
+        own = self.own_values[site.trail]
+        value = [own[0]] if are_listed(own) else own[0]
+        return errors.unlike_the_example(site.path, value, values, holders.indices)
 
 
 def _stands_for(container: Container, expected: Container) -> bool:

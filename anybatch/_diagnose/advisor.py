@@ -172,7 +172,9 @@ class Advisor:
         """Advise on a list of mappings, which the rules for its keys make a mapping of arrays."""
         advice = self._container(field, advice, optional)
         has_an_array = any(isinstance(rule, ArrayRule) for rule in advice.rules.values())
-        depths = {group.form.listed for group in field.groups if group.form.kind is MAPPING}
+        depths = {
+            one.form.listed for one in field.groups if one.form.kind not in (GAP, NONE, EMPTY)
+        }
         if not has_an_array or depths != {field.listed}:
             return self._kept(field)
         for _ in range(field.listed - _depth_in_lists(field)):
@@ -216,13 +218,14 @@ class Advisor:
         if rank_varies and not self._with_example:
             return self._kept(field, _GIVE_AN_EXAMPLE)
         dtype_varies = filled != groups or len({target.dtype_for(as_dtype(n)) for n in names}) > 1
-        mask = has_room and (optional or bool(ragged_axes))
-        rule = _fixing_rule(shape, ragged_axes, mask, dtype if dtype_varies else None)
+        axes = tuple(sorted({*range(depth), *ragged_axes}))  # an example's lists have one item
+        mask = has_room and (optional or bool(axes))
+        rule = _fixing_rule(shape, axes, mask, dtype if dtype_varies else None)
         if not verdict.takes(filled, rule):
             return self._kept(field)
 
         sparse = any(_has(group, "sparse") for group in groups)
-        if rule != Stack() or sparse or depth or verdict.rules:
+        if rule != Stack() or sparse or verdict.rules:
             advice.rules[path] = rule
         advice.example = zeros(shape[depth:], dtype)
         advice.needs_example |= rank_varies

@@ -383,7 +383,7 @@ def for_axis(option: Any, number: int) -> Any:
 
 def truncations(rule: Rule) -> dict[int, tuple[int, str]]:
     """Return the axes of a sample that a rule truncates, each with its size and the end to cut."""
-    found = {}
+    found: dict[int, Any] = {}
     for level, one in enumerate(levels(rule)):
         if type(one) is Concat and one.truncate and one.axis >= 0:
             found[level + one.axis] = one.max_length, one.truncate

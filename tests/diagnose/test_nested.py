@@ -39,6 +39,7 @@ DATASETS = {
         [tagged(0, 0, 0), tagged(1, 2), [], tagged(1)],
         {"x.id": (3,), "x.tags.box": (3, 2, 2)},
     ),
+    "as many inner mappings": ([[], tagged(2)], {"x.tags.box": (1, 2, 2)}),
     "keys that come and go": ([[event(1, y=2), event(2)], [event(3)]], {"x.id": (2,)}),
 }
 
@@ -69,8 +70,8 @@ def test_under_jax_only_the_keys_that_make_no_array_are_dropped():
 
 @pytest.mark.parametrize(
     "values",
-    [[[{"name": "a"}], []], [[event(1)], [[event(1)]]], [[event(1)], event(1)], [[event(1), 2]]],
-    ids=["no numbers", "two depths", "a mapping", "a number"],
+    [[[{"name": "a"}], []], *([[event(1)], odd] for odd in ([[event(1)]], event(1), [{}, 2], "a"))],
+    ids=["no numbers", "two depths", "a mapping", "a number", "a text"],
 )
 def test_under_jax_a_list_that_makes_no_arrays_is_dropped(values):
     pytest.importorskip("jax")
