@@ -5,8 +5,6 @@ reads, and the allocator is told of each stream that uses a tensor from another.
 host. They go through `torch.get_device_module`, so that they can be run on a CPU too.
 """
 
-import ctypes
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache, partial
@@ -17,8 +15,6 @@ import torch
 from anybatch_adapters._torch_devices import made_current
 from anybatch_adapters._torch_tensors import is_block
 
-_RELAXED = 2  # CU_STREAM_CAPTURE_MODE_RELAXED
-
 
 def on_the_copy_stream(
     move: Callable[[list[Any]], list[torch.Tensor]], arrays: list[Any], device: torch.device
@@ -27,7 +23,6 @@ def on_the_copy_stream(
     streams = torch.get_device_module(device)
     # The device comes first: leaving a stream selects the previous device, and so starts it up.
     with made_current(device):
-        _spare_graph_captures(device)
         stream = _copy_stream(device)
         if sources := _on_gpu(arrays, device):
             # The source made them on this thread's stream, or on another thread on the default one.
@@ -64,20 +59,6 @@ def current_stream_again() -> Callable[[], AbstractContextManager[Any]]:
 def _chosen(stream: torch.cuda.Stream) -> Iterator[None]:
     with torch.cuda.device(stream.device), torch.cuda.stream(stream):
         yield
-
-
-def _spare_graph_captures(device: torch.device) -> None:
-    """Let this thread allocate while another captures a CUDA graph, which that would else break.
-
-    torch has this call only in C++, as `CUDAStreamCaptureModeGuard`.
-    """
-    if device.type == "cuda" and not torch.version.hip:
-        _driver().cuThreadExchangeStreamCaptureMode(ctypes.byref(ctypes.c_int(_RELAXED)))
-
-
-@cache
-def _driver() -> ctypes.CDLL:
-    return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
 
 
 @cache

@@ -5,6 +5,7 @@ the sampler. tests/integrations/test_trainers.py fails if what it relies on chan
 """
 
 import gc
+import math
 from collections.abc import Iterator
 from types import CellType
 from typing import Any
@@ -47,6 +48,11 @@ def begin_pass(sampler: BudgetSampler, shards_itself: bool) -> int | None:
         )
     # Accelerate leaves a loader whole for processes that share one model and need the same batches.
     return 1 if loader is not None and PartialState().num_processes > 1 else None
+
+
+def draws_ahead(sampler: BudgetSampler) -> float:
+    """A prepared loader looks at the next batch before it yields one, and may skip others."""
+    return math.inf if _reader(sampler, DataLoaderStateMixin) is not None else 0
 
 
 def _check_shard(shard: BatchSamplerShard, batches: int, shards_itself: bool) -> None:

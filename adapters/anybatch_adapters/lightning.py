@@ -1,4 +1,4 @@
-"""How a `BudgetSampler` follows Lightning. anybatch calls these functions; users need none.
+"""How `BudgetSampler` and `prefetch` follow Lightning. Users need nothing from here.
 
 Lightning gives the sampler its epoch through `batch_sampler.sampler.set_epoch`, and its place
 through the state of a `StatefulDataLoader`. But it starts the loader's workers before that call,
@@ -13,6 +13,7 @@ from anybatch import BatchError, BudgetSampler
 from anybatch_adapters._callers import calling_package, running_calls
 
 _PACKAGES = ("lightning", "pytorch_lightning", "lightning_fabric")
+_COUNT_STEPS = "Give the Trainer a max_steps for the whole run, and max_epochs=-1."
 
 
 def is_calling() -> bool:
@@ -37,22 +38,35 @@ def check_setup(sampler: BudgetSampler, has_state: bool) -> bool:
     This is the moment to raise: Lightning hides an error from `iter(loader)` behind its own.
     """
     loop, loader = _fit_setup(sampler)
-    begins_resume = loader is not None and loop.trainer.ckpt_path and loop._data_fetcher is None
-    if begins_resume and not has_state and not _is_between_epochs(loop):
-        if not hasattr(loader, "load_state_dict") or not loop._combined_loader_states_to_load:
+    if loader is not None and not has_state:
+        _check_resume(loop, hasattr(loader, "load_state_dict"))
+    return bool(_running("has_len_all_ranks"))
+
+
+def _check_resume(loop: Any, is_stateful: bool) -> None:
+    """Refuse a checkpoint from which the fit loop would lose or repeat samples, or epochs."""
+    if not loop.trainer.ckpt_path or loop._data_fetcher is not None:
+        return  # no resume is beginning
+    if not _is_between_epochs(loop):
+        if not (is_stateful and loop._combined_loader_states_to_load):
             raise BatchError(
-                "this checkpoint doesn't hold the BudgetSampler's place, so the run can't go on "
-                "exactly where it stopped.\n"
+                "this checkpoint doesn't hold the loader's place, so the run can't go on exactly "
+                "where it stopped.\n"
                 "Use torchdata's StatefulDataLoader in place of DataLoader, whose checkpoints do. "
                 "To switch a run that has begun, resume it from a checkpoint of an epoch's end."
             )
         if not loop.restarting:
             raise BatchError(
                 "this checkpoint is from inside an epoch, but Lightning would start a new one "
-                "without loading the loader's state, so samples would be lost or repeated.\n"
-                "Give the Trainer a max_steps, however large: Lightning then loads it."
+                f"without loading the loader's state, so samples would be lost.\n{_COUNT_STEPS}"
             )
-    return bool(_running("has_len_all_ranks"))
+    epochs = loop.epoch_progress.current
+    is_counted = epochs.processed >= epochs.started and loop.epoch_loop.batch_progress.current.ready
+    if loop.restarting and is_counted and loop.max_epochs not in (None, -1):
+        raise BatchError(
+            "from this checkpoint Lightning would miscount its epochs, and max_epochs would end "
+            f"the run an epoch early or late.\n{_COUNT_STEPS}"
+        )
 
 
 def _is_between_epochs(loop: Any) -> bool:
@@ -77,9 +91,7 @@ def prepare_pass(sampler: BudgetSampler, has_state: bool) -> None:
 
     epochs, batches = loop.epoch_progress.current, loop.epoch_loop.batch_progress
     trained, epoch_is_over = batches.current.processed, batches.is_last_batch
-    # A restarted run goes back into its last epoch, even if that is over. It starts the next one
-    # at once only if the checkpoint was saved within the epoch's last step.
-    goes_back = loop.restarting and not (epoch_is_over and batches.current.completed < trained)
+    goes_back = _goes_back(loop)
     if goes_back and trained and not has_state:
         sampler.sampler.set_epoch(epochs.started - 1)
 
@@ -94,6 +106,34 @@ def prepare_pass(sampler: BudgetSampler, has_state: bool) -> None:
         _move(sampler, state["epoch"] + 1, 0)
     starts_next = epoch_is_over and not goes_back
     sampler.sampler.set_epoch(epochs.started if starts_next else epochs.processed)
+
+
+def wants_new_pass(source: object, begun: bool) -> bool:
+    """Lightning leaves passes unfinished, as in its sanity check, and expects the next whole."""
+    if not is_calling():
+        return False
+    samplers = getattr(source, "sampler", None), getattr(source, "batch_sampler", None)
+    if any(hasattr(sampler, "set_epoch") for sampler in samplers):
+        raise BatchError(
+            "Lightning can't reach a sampler through prefetch, so every epoch would have the same "
+            "batches.\nRemove prefetch and give Lightning the loader, whose batches it moves "
+            "itself. For copies that don't block, give the loader pin_memory=True."
+        )
+    loop = _running("_FitLoop.setup_data").get("self")
+    if loop is None:
+        return begun
+    _check_resume(loop, is_stateful=True)
+    return not _goes_back(loop) if loop.restarting else begun
+
+
+def _goes_back(loop: Any) -> bool:
+    """Return whether a restarted run goes back into its last epoch, even if that is over.
+
+    It starts the next one at once only if the checkpoint was saved within the epoch's last step.
+    """
+    batches = loop.epoch_loop.batch_progress
+    in_last_step = batches.is_last_batch and batches.current.completed < batches.current.processed
+    return bool(loop.restarting and not in_last_step)
 
 
 def _move(sampler: BudgetSampler, epoch: int, yielded: int) -> None:

@@ -4,13 +4,14 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import Any, NoReturn, cast
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from anybatch import Adapter, BatchError
+from anybatch_adapters._loaders import loader_pins
 from anybatch_adapters._torch_devices import (
     can_pin,
     current_choice,
@@ -25,7 +26,6 @@ from anybatch_adapters._torch_private import (
     in_forward_mode,
     is_under_a_transform,
     is_zeros_without_memory,
-    loader_pins,
 )
 from anybatch_adapters._torch_streams import current_stream_again, on_the_copy_stream
 from anybatch_adapters._torch_tensors import (
@@ -154,16 +154,10 @@ class TorchAdapter(Adapter):
     def emit(self, array: NDArray[Any]) -> torch.Tensor:
         if self.device is None and not self.pin_memory:
             return wrap(array)
-        pins, on_its_thread = loader_pins()
-        try:
-            self._check_loader(pins)
-            # torch guards a pinned block during a copy only if the copy is from its own tensor.
-            pinned = getattr(array, "tensor", None)
-            return self._to_device(wrap(array) if pinned is None else pinned, pinned is not None)
-        except Exception as error:
-            if on_its_thread:
-                return cast(torch.Tensor, _Failure(error))
-            raise
+        self._check_loader()
+        # torch guards a pinned block during a copy only if the copy is from its own tensor.
+        pinned = getattr(array, "tensor", None)
+        return self._to_device(wrap(array) if pinned is None else pinned, pinned is not None)
 
     def emit_all(self, arrays: list[NDArray[Any]]) -> list[torch.Tensor]:
         if self.device is None and not self.pin_memory and type(self) is TorchAdapter:
@@ -172,7 +166,7 @@ class TorchAdapter(Adapter):
             except TypeError:  # one has a dtype of ml_dtypes
                 pass
         elif is_cuda(self.device):
-            self._check_loader(loader_pins()[0])
+            self._check_loader()
             return self._move_to_gpu(arrays)
         return list(map(self.emit, arrays))
 
@@ -188,8 +182,7 @@ class TorchAdapter(Adapter):
         return on_the_copy_stream(self._move_to_gpu, arrays, self._destination())
 
     def place(self, array: Any) -> torch.Tensor:
-        if self.device is not None:
-            self._check_loader(loader_pins()[0])
+        self._check_loader()
         return self._to_device(dense(array).contiguous())
 
     def with_settings(self, function: Callable[[], Any]) -> Callable[[], Any]:
@@ -213,8 +206,8 @@ class TorchAdapter(Adapter):
         device = "cpu" if self.device is None else self.device
         return destination(torch.device(device), self._choice)
 
-    def _check_loader(self, loader_pins: bool) -> None:
-        if loader_pins and self.device not in (None, torch.device("cpu")):
+    def _check_loader(self) -> None:
+        if self.device not in (None, torch.device("cpu")) and loader_pins():
             raise BatchError(
                 f"a loader with pin_memory=True can't pin a batch that is on {self.device}\n"
                 "Move pin_memory=True from the loader to the adapter: "
@@ -264,20 +257,6 @@ class TorchAdapter(Adapter):
         values = [a if isinstance(a, np.ndarray) else a.numpy(force=True) for a in arrays]
         dtypes = [in_torch(array.dtype) for array in values]
         return in_one_transfer(values, dtypes, self._destination())
-
-
-class _Failure:
-    """Takes a tensor's place on a loader's pinning thread, which an error would kill.
-
-    The loader goes on to ask it for `pin_memory`, and passes an error from that to the loop. Where
-    the loader doesn't look, as in a dataclass, any of its attributes raises the error.
-    """
-
-    def __init__(self, error: Exception) -> None:
-        self._error = error
-
-    def __getattr__(self, name: str) -> NoReturn:
-        raise self._error
 
 
 class _Pinned(np.ndarray[Any, Any]):

@@ -152,6 +152,8 @@ class Adapter(ABC):
     def reduce(self, array: Any, carry: Carry) -> Recipe | None:
         """Return how a kept array leaves a worker, as `__reduce__` does; `None` for its own way.
 
-        Among the arguments, `carry(values)` stands for a NumPy array that anybatch sends.
+        Among the arguments, `carry(values)` stands for a NumPy array that anybatch sends. The
+        recipe also runs once in the worker, so it must start no device. The array's class must
+        allow subclasses.
         """
         return None

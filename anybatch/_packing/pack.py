@@ -5,7 +5,7 @@ from typing import Any, cast
 
 from anybatch._options.arguments import one_of
 from anybatch._packing.options import PackOptions, TooLong
-from anybatch._packing.resumable import ResumableRows, Rows
+from anybatch._packing.resumable import ResumableRows, Rows, UntoldRows
 from anybatch._packing.rows import packed_rows
 from anybatch._packing.segments import Segmenter
 from anybatch._packing.window import Window
@@ -47,7 +47,7 @@ def pack(
         resumable: Give the result `state_dict` and `load_state_dict`. The state is as of the last
             row taken, and includes that of `samples`. If they have none, resuming reads them again
             from their start. With `False` it has neither method. If this is left out, asking for
-            the state is an error.
+            the state is an error, and so is packing in a dataset that has a state of its own.
         fingerprint: On resuming, check that `samples` come back with the same contents, and not
             only the same lengths. Turn it off where they change at random.
 
@@ -74,4 +74,4 @@ def pack(
     check_iterable("samples", samples)
     rows = packed_rows(Segmenter(options).segments(iter(samples)), Window(options), options)
     # StatefulDataLoader reads from the start and skips only if there is no `state_dict`.
-    return Rows(rows) if resumable is None else cast(Rows, rows)
+    return UntoldRows(rows) if resumable is None else cast(Rows, rows)

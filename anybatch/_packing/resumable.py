@@ -5,6 +5,7 @@ and the numbers of those that wait. Loading it reads them again, and checks what
 """
 
 import string
+from abc import abstractmethod
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from itertools import islice
@@ -14,6 +15,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from anybatch._errors import BatchError
+from anybatch._frameworks import trainers
 from anybatch._packing.fields import shown
 from anybatch._packing.options import PackOptions
 from anybatch._packing.rows import packed_rows
@@ -21,7 +23,7 @@ from anybatch._packing.segments import Fields, Segmenter
 from anybatch._packing.window import Window
 from anybatch._resuming.fingerprint import checksum
 from anybatch._resuming.source import Bookmark, Source
-from anybatch._resuming.state import check_state, malformed, new_state
+from anybatch._resuming.state import malformed, new_state, read_state
 
 # A source's state may be costly, and an old start costs only a longer read on resuming. So starts
 # lie this many samples apart, or more if they would take over this share of the time.
@@ -38,16 +40,54 @@ class _Start(NamedTuple):
 
 
 class Rows(Generator[Fields, None, None]):
-    """The rows of a `pack` that was not told whether to resume. It refuses to give a state."""
+    """The rows of `pack`, with the methods by which a loader saves and loads their place.
 
-    def __init__(self, rows: Generator[Fields, None, None]) -> None:
-        self._rows = rows
+    A dataset that has its own state and yields from these rows hides those methods. Its checkpoints
+    would lose the samples in the window, so that is checked as soon as a row has been taken.
+    """
+
+    _rows: Generator[Fields, None, None]
+
+    def __init__(self) -> None:
+        self._dataset = trainers.stateful_dataset()  # until it is checked
+        self._begun = self._was_asked = False
 
     def send(self, value: None) -> Fields:
+        if self._dataset is not None and self._begun:
+            self._check_dataset()
+        self._begun = True
         return self._rows.send(value)
 
     def throw(self, *error: Any) -> Fields:
         return self._rows.throw(*error)
+
+    @abstractmethod
+    def state_dict(self) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def load_state_dict(self, state: Mapping[str, Any]) -> None: ...
+
+    def _check_dataset(self) -> None:
+        dataset, self._dataset = self._dataset, None
+        if self._was_asked or not trainers.hides(dataset, self):
+            return
+        dataset.state_dict()  # it may ask for ours
+        if not self._was_asked:
+            raise _left_out_of(dataset)
+
+
+class UntoldRows(Rows):
+    """The rows of a `pack` that was not told whether to resume. They refuse to give a state."""
+
+    def __init__(self, rows: Generator[Fields, None, None]) -> None:
+        super().__init__()
+        self._rows = rows
+        if self._dataset is not None and not trainers.is_read_by_stateful_loader():
+            raise _left_out_of(self._dataset)  # nobody will ask the rows for their state
+
+    def send(self, value: None) -> Fields:
+        self._begun = True  # no state can include ours, so there is no need to wait for a row
+        return super().send(value)
 
     def state_dict(self) -> dict[str, Any]:
         raise _not_told()
@@ -60,12 +100,14 @@ class ResumableRows(Rows):
     """The rows of `pack(resumable=True)`."""
 
     def __init__(self, source: Source, options: PackOptions) -> None:
+        super().__init__()
         self._options, self._source = options, source
         source.open()
         self._read_from(None)
 
     def state_dict(self) -> dict[str, Any]:
         """Return the place after the last row taken. It fits JSON if the source's state does."""
+        self._was_asked = True
         window, start = self._window, _last_needed(self._starts, self._source, self._window)
         return new_state(
             "pack",
@@ -84,7 +126,7 @@ class ResumableRows(Rows):
         Raises:
             BatchError: The state has an unknown version, or is for other options or samples.
         """
-        check_state(state, "pack")
+        state = read_state(state, "pack")
         _check_options(state["options"], self._options.as_json())
         start = _Start(*(state["start"][name] for name in _Start._fields))
         waiting = _from_bitmap(state["waiting"], start.segment, state["next_segment"])
@@ -117,7 +159,7 @@ class ResumableRows(Rows):
                 window.count(segment)
         if window.next_number != end or window.checksum != state["checksum"]:
             raise self._source.differs("read again, they differ in their number or lengths")
-        compared = self._source.compares and "fingerprint" in state  # version 1 has none
+        compared = self._source.compares and state["fingerprint"] is not None
         if compared and self._fingerprint(start) != state["fingerprint"]:
             raise self._source.differs("read again, they have other contents")
 
@@ -172,9 +214,20 @@ def _not_told() -> BatchError:
     return BatchError(
         "pack was asked for its state, but not told whether it is resumable\n"
         "  resumable=True    keeps the samples that it has read ahead. Choose it for a new run: "
-        "StatefulDataLoader starts over from a checkpoint that was saved without it.\n"
+        "StatefulDataLoader starts over from a checkpoint that was saved without it. If the "
+        "dataset keeps its own place, move its state_dict and load_state_dict to the samples.\n"
         "  resumable=False   has no state. That is right only where the run is resumed by reading "
         "from the start: a dataset that keeps its own place loses what was read ahead."
+    )
+
+
+def _left_out_of(dataset: object) -> BatchError:
+    return BatchError(
+        f"the state of {type(dataset).__name__} leaves out the samples that pack has read ahead, "
+        "so resuming would lose them\n"
+        "Return pack(samples, ..., resumable=True) from __iter__, and don't yield from it. Move "
+        "state_dict and load_state_dict to the samples, whose state pack then saves.\n"
+        "If the dataset resumes by reading from its start, or never resumes, give resumable=False."
     )
 
 

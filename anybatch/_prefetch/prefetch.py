@@ -1,20 +1,20 @@
 """Moving batches to their target ahead of the step that needs them."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar, cast
 
 from anybatch._errors import BatchError
+from anybatch._frameworks import trainers
 from anybatch._frameworks.adapter import Adapter
 from anybatch._frameworks.lookup import resolve
-from anybatch._frameworks.trainers import check_prefetch
 from anybatch._options.arguments import one_of, whole_number
 from anybatch._prefetch.move import Take, move_batch
 from anybatch._prefetch.read_ahead import ReadAhead
 from anybatch._resuming.fingerprint import checksum, fingerprint, nodes_of
 from anybatch._resuming.source import Bookmark, Source
-from anybatch._resuming.state import check_state, malformed, new_state
+from anybatch._resuming.state import malformed, new_state, read_state
 from anybatch._trees.stopping import stopped
 
 T = TypeVar("T")
@@ -25,7 +25,6 @@ def prefetch(
     to: Any,
     size: int = 2,
     *,
-    replicate: str | Sequence[str] = (),
     fingerprint: bool = True,
 ) -> "Prefetcher":
     """Return a loader of batches whose arrays are already on their way to a target.
@@ -40,7 +39,6 @@ def prefetch(
             source must not overwrite one that it has yielded.
         to: As for a `Batcher`: a name, an `Adapter` or an array API namespace.
         size: How many batches to keep ready.
-        replicate: Under a sharding, the paths of the fields that have no batch axis.
         fingerprint: On resuming, check that `batches` come back with the same contents. Turn it
             off where they change at random, as under augmentation.
 
@@ -59,11 +57,8 @@ def prefetch(
     """
     size = whole_number("size", size, 1)
     one_of("fingerprint", fingerprint, (False, True))
-    paths = replicate if isinstance(replicate, list | tuple) else [replicate]
-    if not all(isinstance(path, str) for path in paths):
-        raise BatchError(f"replicate must be the path of a field, or several, not {replicate!r}")
-    check_prefetch(batches)
-    return Prefetcher(_Mover(Source("batches", batches, fingerprint), resolve(to), paths), size)
+    trainers.check_prefetch(batches)
+    return Prefetcher(_Mover(Source("batches", batches, fingerprint), resolve(to)), size)
 
 
 class _Place(NamedTuple):
@@ -77,8 +72,8 @@ class _Place(NamedTuple):
 class _Mover:
     """The thread's work. It doesn't refer to the `Prefetcher`, which would outlive a `break`."""
 
-    def __init__(self, source: Source, target: Adapter, replicate: Iterable[Any]) -> None:
-        self.source, self.target, self._replicate = source, target, frozenset(replicate)
+    def __init__(self, source: Source, target: Adapter) -> None:
+        self.source, self.target = source, target
         self.first: _Place | None = None  # before the first batch that was read
         self.latest: _Place | None = None  # after the last one, within a pass
 
@@ -97,7 +92,7 @@ class _Mover:
             nodes = nodes_of(batch)
             mark = checksum([node for _, node in nodes], before) if self.source.compares else 0
             self.latest = _Place(bookmark, self.source.position, mark)
-            return *move_batch(batch, nodes, self.target, self._replicate), self.latest
+            return *move_batch(batch, nodes, self.target), self.latest
         return None
 
 
@@ -119,6 +114,9 @@ class Prefetcher(Iterator[Any]):
         """Return the rest of this pass, or after its end a new one."""
         if self._loop_took_all():
             next(self, None)
+        anew = trainers.wants_new_pass(self._source.iterable, self._in_loop)
+        if anew and not (self._ended or self._source.is_iterator):
+            self._end_pass()
         if self._ended:
             self._source.rewind()
             self._ended, self._mover.latest = False, None
@@ -161,9 +159,8 @@ class Prefetcher(Iterator[Any]):
         Raises:
             BatchError: The state has an unknown version, or the batches don't come back the same.
         """
-        check_state(state, "prefetch")
-        source, bookmark = self._source, state["bookmark"]
-        taken = state.get("taken", bookmark["position"])  # version 1 has only the bookmark
+        state = read_state(state, "prefetch")
+        source, bookmark, taken = self._source, state["bookmark"], state["taken"]
         again = taken - bookmark["position"]
         if again < 0:
             raise malformed("prefetch", "state['taken'] lies before its bookmark")

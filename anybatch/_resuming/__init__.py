@@ -1,1 +1,1 @@
-"""What `pack` and `prefetch` share to save their place in a source and return to it."""
+"""Saving a place in a source and returning to it, and opening the states of earlier releases."""

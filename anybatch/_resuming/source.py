@@ -1,6 +1,7 @@
 """What `pack` and `prefetch` read from, and finding a place in it again."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextvars import ContextVar
 from copy import deepcopy
 from itertools import chain, islice
 from typing import Any, NotRequired, TypedDict
@@ -16,6 +17,9 @@ _STATE_METHODS = (("state_dict", "load_state_dict"), ("get_state", "set_state"))
 # which its next pass would show that it needs that back. Another `pack` may read that pass.
 _Undo = list[tuple[Any, int | None]]
 _undos: WeakKeyDictionary[Any, _Undo] = WeakKeyDictionary()
+
+# Whether a source is being asked for its state by its reader, which allows for what it has read.
+reader_is_asking = ContextVar("reader_is_asking", default=False)
 
 
 class Bookmark(TypedDict):
@@ -166,7 +170,11 @@ class Source(Iterator[Any]):
 
     # States are copied both ways: a source may go on changing the dict that it gave or was given.
     def _save(self) -> dict[str, Any]:
-        return {role: deepcopy(save()) for role, (save, _) in self._holders.items()}
+        token = reader_is_asking.set(True)
+        try:
+            return {role: deepcopy(save()) for role, (save, _) in self._holders.items()}
+        finally:
+            reader_is_asking.reset(token)
 
     def _load(self, states: Mapping[str, Any]) -> None:
         if "iterable" in states:  # it takes effect on the next pass

@@ -5,18 +5,22 @@ from numbers import Integral
 from typing import Any
 
 from anybatch._errors import BatchError, newer_release, shorten
+from anybatch._resuming import older
 from anybatch._resuming.source import Bookmark
 
-# What each version of a state holds under each key: a class, or a dict of these. An int counts.
+_VERSION = 2
+# What a state holds under each key: a class, or a dict of these. An int is a count.
 _BOOKMARK = {"position": int, "states": Mapping}
-_START = {"bookmark": _BOOKMARK, "segment": int, "checksum": int}
-_PACK = {"options": Mapping, "start": _START, "next_segment": int, "checksum": int, "waiting": str}
-_FORMS: dict[str, dict[int, Any]] = {
-    "pack": {1: _PACK, 2: _PACK | {"fingerprint": int}},
-    "prefetch": {
-        1: {"bookmark": _BOOKMARK},
-        2: {"bookmark": _BOOKMARK, "taken": int, "fingerprint": int},
+_FORMS: dict[str, dict[str, Any]] = {
+    "pack": {
+        "options": Mapping,
+        "start": {"bookmark": _BOOKMARK, "segment": int, "checksum": int},
+        "next_segment": int,
+        "checksum": int,
+        "waiting": str,
+        "fingerprint": int,
     },
+    "prefetch": {"bookmark": _BOOKMARK, "taken": int, "fingerprint": int},
 }
 
 
@@ -24,19 +28,21 @@ def new_state(maker: str, place: Bookmark, /, **entries: Any) -> dict[str, Any]:
     """Return a state of the function `maker`, or raise what its source did when asked for one."""
     if isinstance(place["states"], Exception):
         raise place["states"]
-    return {"of": maker, "version": max(_FORMS[maker]), **entries}
+    return {"of": maker, "version": _VERSION, **entries}
 
 
-def check_state(state: Any, maker: str) -> None:
-    """Fail unless a state is from the function `maker`, in a known version and its form."""
+def read_state(state: Any, maker: str) -> Mapping[str, Any]:
+    """Return a state of the function `maker` in today's form, or fail if it is none."""
     if not isinstance(state, Mapping) or "of" not in state:
         raise malformed(maker, f"it can't be {shorten(repr(state))}")
     if state["of"] != maker:
         raise malformed(maker, f"it is that of {state['of']}")
     version = state.get("version")
-    if type(version) is not int or version not in _FORMS[maker]:
+    if type(version) is not int or version not in (1, _VERSION):
         raise newer_release(f"state of {maker}", f"version {version}")
-    _check_form(state, _FORMS[maker][version], maker, "state")
+    form = _FORMS[maker] if version == _VERSION else older.form_in_version_1(_FORMS[maker])
+    _check_form(state, form, maker, "state")
+    return state if version == _VERSION else older.from_version_1(state)
 
 
 def malformed(maker: str, problem: str) -> BatchError:

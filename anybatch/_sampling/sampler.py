@@ -8,14 +8,16 @@ from typing import Any, NoReturn, overload
 from anybatch._errors import BatchError
 from anybatch._frameworks import trainers
 from anybatch._options.arguments import whole_number
+from anybatch._resuming import older
 from anybatch._sampling.aligned import AlignedGrouping
 from anybatch._sampling.cost_padded import PaddedGrouping
 from anybatch._sampling.cost_sum import SumGrouping
 from anybatch._sampling.epoch_choice import EpochChoice
 from anybatch._sampling.options import Cost, SamplerOptions, checked_lengths, fingerprint
+from anybatch._sampling.reader import Reader
 from anybatch._sampling.schedule import Schedule
 from anybatch._sampling.share import Share, jax_group, torch_group
-from anybatch._sampling.state import LATER_OPTIONS, read_state, write_state
+from anybatch._sampling.state import read_state, write_state
 
 _PICKLE_VERSION = 3
 
@@ -102,11 +104,12 @@ class BudgetSampler:
         self._epoch = self._schedule.epoch(0, self._rank, options.world_size)
         self._yielded = 0
         self._resuming = False
+        self._reader = Reader()  # of the pass that `_yielded` counts
 
     def __len__(self) -> int:
         # Grain may ask only this, and leave the reading to workers that know of no other process.
         self._share.check(jax_group())
-        # Under torch, a trainer may shard the sampler later, unless it says here that it won't.
+        # Under torch, a trainer may shard the sampler later, unless the caller is known not to.
         if trainers.check_setup(self, self._resuming):
             self._share.check(torch_group())
         return len(self._epoch)
@@ -122,14 +125,17 @@ class BudgetSampler:
         return self._epoch[position]
 
     def __iter__(self) -> Iterator[list[int]]:
+        self._reader = Reader()
         trainers.prepare_pass(self, self._resuming)
         if not self._resuming:
             self._move_to(self._choice.epoch, 0)
-        return _Pass(self._batches(self._resuming), on_load=self._loader_has_loaded)
+        reader = Reader()
+        return _Pass(self._batches(self._resuming, reader), reader, self._loader_has_loaded)
 
     def __repr__(self) -> str:
         # Grain's DataLoader recognizes the source of a checkpoint by this text.
-        options = {k: v for k, v in self._identity.items() if (k, v) not in LATER_OPTIONS.items()}
+        later = older.LATER_SAMPLER_OPTIONS.items()
+        options = {k: v for k, v in self._identity.items() if (k, v) not in later}
         options["rank"] = self._rank
         return f"BudgetSampler({', '.join(f'{k}={v!r}' for k, v in options.items())})"
 
@@ -170,12 +176,14 @@ class BudgetSampler:
             self._move_to(self._choice.epoch, 0)
 
     def state_dict(self) -> dict[str, Any]:
-        """Return the epoch and how many of its batches were yielded, as data that JSON can hold.
+        """Return the epoch and how many of its batches were taken, as data that JSON can hold.
 
-        A loader with workers draws batches ahead of the training loop. Save the state of
-        torchdata's `StatefulDataLoader` then, which allows for that.
+        Batches that a loader's workers have drawn ahead of the loop don't count as taken.
+
+        Raises:
+            BatchError: Something draws batches ahead, and it can't be known how many.
         """
-        return write_state(self._identity, self._epoch.number, self._yielded)
+        return write_state(self._identity, self._epoch.number, self._reader.taken(self._yielded))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next iteration yield the rest of the epoch in which `state` was saved.
@@ -198,6 +206,8 @@ class BudgetSampler:
         self._resuming = True
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if trainers.check_setup(self, self._resuming):  # Grain sends it to its workers
+            self._share.check(torch_group(), jax_group())
         # The schedule is rebuilt from the lengths and options, so a pickle holds nothing private.
         build = functools.partial(BudgetSampler, **vars(self._options) | vars(self._share))
         state = {
@@ -216,14 +226,15 @@ class BudgetSampler:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_schedule" in state:
-            state = self._rebuild_from_version_1(state)
+            lengths, options, state = older.sampler_from_attributes(type(self), state)
+            BudgetSampler.__init__(self, lengths, **options)
         if state["version"] not in range(1, _PICKLE_VERSION + 1):
             raise BatchError(
                 f"this BudgetSampler was pickled in format {state['version']!r}, which this "
                 "anybatch can't read. Upgrade anybatch to load it."
             )
-        if state["version"] < 3 and self._options.world_size == 1:
-            self._share = Share(None, None)  # 1 was then the default, and not a choice
+        if older.sampler_was_unsharded(state, self._options.world_size):
+            self._share = Share(None, None)
         self._identity["lengths"] = state["fingerprint"]
         self._choice = EpochChoice(**state["choice"])
         epoch, yielded, self._resuming = state["place"]
@@ -231,23 +242,7 @@ class BudgetSampler:
         self.__class__ = state["class"]
         vars(self).update(state["attributes"])
 
-    def _rebuild_from_version_1(self, attributes: dict[str, Any]) -> dict[str, Any]:
-        """Build the sampler from its pickled attributes, and return the rest as a later state."""
-        options = dict(attributes.pop("_options"))
-        lengths_fingerprint = options.pop("lengths")
-        padded_lengths = attributes.pop("_schedule")._widths
-        BudgetSampler.__init__(self, padded_lengths, **options, rank=attributes.pop("_rank"))
-        epoch, chosen = attributes.pop("_epoch").number, attributes.pop("_chosen_epoch")
-        return {
-            "version": 1,
-            "class": type(self),
-            "fingerprint": lengths_fingerprint,
-            "choice": {"epoch": chosen, "offset": None if chosen else 0},
-            "place": (epoch, attributes.pop("_yielded"), attributes.pop("_resuming")),
-            "attributes": attributes,
-        }
-
-    def _batches(self, resuming: bool) -> Iterator[list[int]]:
+    def _batches(self, resuming: bool, reader: Reader) -> Iterator[list[int]]:
         # A pass begins here, not in __iter__: torch's DataLoader discards its first iterator
         # unused, and StatefulDataLoader.state_dict() makes one ahead of set_epoch.
         shards_itself = self._options.world_size > 1 or self._options.aligned
@@ -258,6 +253,8 @@ class BudgetSampler:
         if not resuming:
             self._move_to(self._choice.epoch, 0)
 
+        reader.begin(self._yielded, trainers.draws_ahead(self))
+        self._reader = reader
         batches = epoch = self._epoch
         if trainers_shares and trainers_shares > 1:
             # Split batches until they divide, or the trainer would repeat some.
@@ -273,12 +270,13 @@ class BudgetSampler:
                     "which start the workers."
                 )
             self._epoch, self._yielded = epoch, min(position + 1, len(epoch))
+            self._reader = reader
             yield batches[position]
 
     def _move_to(self, epoch: int, yielded: int) -> None:
         if epoch != self._epoch.number:
             self._epoch = self._schedule.epoch(epoch, self._rank, self._options.world_size)
-        self._yielded = yielded
+        self._yielded, self._reader = yielded, Reader()
 
     def _follow_trainer(self, number: int) -> None:
         before = self._choice.epoch
@@ -295,7 +293,7 @@ class BudgetSampler:
 
 _OWN_ATTRIBUTES = {
     *("_rank", "_share", "_schedule", "_options", "_identity"),
-    *("_choice", "_epoch", "_yielded", "_resuming"),
+    *("_choice", "_epoch", "_yielded", "_resuming", "_reader"),
 }
 
 
@@ -313,11 +311,13 @@ class _Pass(Iterator[list[int]]):
     one to start from the beginning. The place itself is in the sampler's state.
     """
 
-    def __init__(self, batches: Iterator[list[int]], on_load: Callable[[], None]) -> None:
-        self._batches = batches
-        self._on_load = on_load
+    def __init__(
+        self, batches: Iterator[list[int]], reader: Reader, on_load: Callable[[], None]
+    ) -> None:
+        self._batches, self._reader, self._on_load = batches, reader, on_load
 
     def __next__(self) -> list[int]:
+        self._reader.count_request()
         return next(self._batches)
 
     def state_dict(self) -> dict[str, Any]:

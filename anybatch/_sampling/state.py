@@ -9,10 +9,9 @@ from typing import Any
 
 from anybatch._errors import BatchError, shorten
 from anybatch._options.arguments import whole_number
+from anybatch._resuming.older import LATER_SAMPLER_OPTIONS
 
 _VERSION = 3
-# The options that states of versions 1 and 2 may lack, and what they were then.
-LATER_OPTIONS = {"cost": "padded", "multiple_of": 1, "aligned": False}
 
 
 def write_state(options: dict[str, Any], epoch: int, yielded: int) -> dict[str, Any]:
@@ -36,7 +35,7 @@ def read_state(state: Any, options: dict[str, Any], batches: int) -> tuple[int, 
         )
     if not isinstance(state.get("options"), Mapping):
         raise BatchError("state must come from BudgetSampler.state_dict(): it has no options")
-    _refuse_changes({**LATER_OPTIONS, **state["options"]}, options)
+    _refuse_changes({**LATER_SAMPLER_OPTIONS, **state["options"]}, options)
     epoch = whole_number("state['epoch']", state.get("epoch"), least=0)
     yielded = whole_number("state['yielded']", state.get("yielded"), least=0)
     if yielded > batches:

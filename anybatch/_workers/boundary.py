@@ -11,6 +11,8 @@ import numpy as np
 
 from anybatch._errors import BatchError, Fix, fault
 from anybatch._frameworks.adapter import Adapter
+from anybatch._frameworks.lookup import owner_of
+from anybatch._frameworks.same import mark_same
 from anybatch._options.rules import Drop
 from anybatch._trees.containers import Container
 from anybatch._trees.kept import all_immutable
@@ -18,7 +20,7 @@ from anybatch._trees.walk import map_tree
 from anybatch._workers.allocator import Allocator
 from anybatch._workers.process import in_grain_worker, in_torch_worker
 from anybatch._workers.rehearsal import ClosedList, Rehearsal
-from anybatch._workers.stand_ins import is_stand_in
+from anybatch._workers.stand_ins import StandIn, is_stand_in
 
 
 def fit_to_travel(path: str, values: list[Any], memory: Allocator) -> list[Any]:
@@ -42,6 +44,22 @@ def fit_result(path: str, result: Any, memory: Allocator) -> Any:
     if in_grain_worker():
         map_tree(check_for_grain, result, is_leaf=_is_closed_to_grain)
     return _rehearsed(path, result, memory).result
+
+
+def same_value(path: str, values: list[Any], memory: Allocator) -> Any:
+    """Return what the batch holds for a `Same()` field, with its arrays marked."""
+    if all_immutable(values):
+        return values[0]
+
+    def mark(_: str, node: Any) -> Any:
+        if memory.in_worker and type(node) is np.ndarray and not node.dtype.hasobject:
+            node = node.view(StandIn)  # NumPy's own pickling would leave the mark behind
+        return mark_same(node) if isinstance(node, np.ndarray) or owner_of(node) else node
+
+    if memory.in_worker:
+        return map_tree(mark, fit_result(path, fit_to_travel(path, values, memory)[0], memory))
+    map_tree(mark, values[0])
+    return values[0]
 
 
 def fit_container(

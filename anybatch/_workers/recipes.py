@@ -9,7 +9,6 @@ import pickle
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from multiprocessing.reduction import ForkingPickler
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -18,7 +17,7 @@ from numpy.typing import NDArray
 
 from anybatch._frameworks.adapter import Adapter, Carry, Recipe
 from anybatch._frameworks.lookup import owner_of
-from anybatch._workers.stand_ins import is_stand_in
+from anybatch._workers.stand_ins import Pickled, is_stand_in, send_by
 from anybatch._workers.transport import Cargo, view_key
 
 _PICKLING = ("__reduce__", "__reduce_ex__", "__setstate__")
@@ -26,16 +25,6 @@ _PICKLING = ("__reduce__", "__reduce_ex__", "__setstate__")
 _originals: dict[type, type] = {}  # the class that each of our subclasses stands for
 # A pickler holds all that it has written, so each of these lasts until its batch is sent.
 _cargoes: WeakValueDictionary[Hashable, Cargo] = WeakValueDictionary()
-
-
-class Pickled:
-    """Unpickles as what a recipe builds."""
-
-    def __init__(self, recipe: Recipe) -> None:
-        self._recipe = recipe
-
-    def __reduce__(self) -> Recipe:
-        return self._recipe
 
 
 def recipe(array: Any, carry: Carry) -> Recipe | None:
@@ -62,7 +51,7 @@ def sent_by_recipe(array: Any) -> Any:
 @cache
 def _subclass(cls: type) -> type:
     made = type(cls.__name__, (cls,), {"__slots__": (), "__reduce_ex__": _reduce_as_original})
-    ForkingPickler.register(made, _send)
+    send_by(_send, made)
     _originals[made] = cls
     return made
 

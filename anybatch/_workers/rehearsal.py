@@ -18,9 +18,9 @@ from anybatch._errors import BatchError
 from anybatch._frameworks.adapter import Adapter, Recipe
 from anybatch._frameworks.lookup import owner_of
 from anybatch._memory.pool import Pool
-from anybatch._workers.recipes import Pickled, recipe, sent_by_recipe
+from anybatch._workers.recipes import recipe, sent_by_recipe
 from anybatch._workers.shared import worker_pool
-from anybatch._workers.stand_ins import StandIn, is_stand_in, stand_in
+from anybatch._workers.stand_ins import Pickled, StandIn, is_stand_in, stand_in
 from anybatch._workers.transport import is_broadcast, span, view_key
 
 _plain_classes: dict[str, type | None] = {}  # by framework

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+from collections.abc import Callable
 from functools import partial
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
@@ -12,8 +13,10 @@ from numpy.typing import NDArray
 from anybatch._dtypes.casts import assign, first_changed
 from anybatch._dtypes.names import canonical
 from anybatch._errors import BatchError
+from anybatch._frameworks import trainers
 from anybatch._frameworks.adapter import Adapter, Recipe
 from anybatch._frameworks.lookup import resolve
+from anybatch._frameworks.same import is_same, mark_same
 from anybatch._memory.pool import Pool
 from anybatch._workers.process import in_grain_worker
 from anybatch._workers.transport import Cargo
@@ -54,7 +57,27 @@ class _NotContiguous:
         return self._flags[name]
 
 
+class Pickled:
+    """Unpickles as what a recipe builds."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self._recipe = recipe
+
+    def __reduce__(self) -> Recipe:
+        return self._recipe
+
+
 _classes: set[type] = {StandIn}
+
+
+def send_by(make_recipe: Callable[[Any], Recipe], cls: type) -> None:
+    """Tell loaders how to pickle one of our array classes. The mark of `Same()` goes along."""
+
+    def reduce(array: Any) -> Recipe:
+        recipe = make_recipe(array)
+        return (mark_same, (Pickled(recipe),)) if is_same(array) else recipe
+
+    ForkingPickler.register(cls, reduce)
 
 
 def stand_in(target: Adapter, array: NDArray[Any]) -> Any:
@@ -64,7 +87,7 @@ def stand_in(target: Adapter, array: NDArray[Any]) -> Any:
         made = array.view(StandIn)
         made.target = target
     elif type(made) not in _classes:
-        ForkingPickler.register(type(made), partial(_send_frameworks, target))
+        send_by(partial(_send_frameworks, target), type(made))
         _classes.add(type(made))
     return made
 
@@ -97,7 +120,12 @@ def _receive(target: Adapter, array: NDArray[Any], sender: int) -> Any:
     """Turn what a worker sent into the target's array."""
     if sender == os.getpid():  # a Grain worker that is told to stop empties its own queue
         return stand_in(resolve(target), array)
-    return resolve(target).emit(array)
+    try:
+        return resolve(target).emit(array)
+    except Exception as error:
+        if (failure := trainers.failed_arrival(error)) is not None:
+            return failure
+        raise
 
 
-ForkingPickler.register(StandIn, lambda made: _send(made.target, np.asarray(made)))
+send_by(lambda made: _send(made.target, np.asarray(made)), StandIn)

@@ -70,10 +70,13 @@ def cases(rank):
     fixed = {"rules": {"x": ab.Pad(size=3)}, "rows": 2, "row_mask": "real"}
     direct, rows = ab.Batcher(to=to, **fixed), np.full(2, rank)
 
-    def ahead(*batches, to=to, **options):
-        return [gathered(made) for made in ab.prefetch(batches, to, **options)][0]  # noqa: RUF015
+    def ahead(*batches, to=to):
+        return [gathered(made) for made in ab.prefetch(batches, to)][0]  # noqa: RUF015
 
-    agreed = {"n": np.array(7), "pair": np.array([1, 2]), "same": np.array([1, 2, 3])}
+    def with_same(pair):
+        samples = [{"pair": pair, "same": np.array([1, 2, 3]), "x": rank}] * 2
+        return ab.batch(samples, rules={"pair": ab.Same(), "same": ab.Same()}) | {"n": np.array(7)}
+
     return {
         "from a worker": lambda: gathered(*loader(samples, direct)),
         "prefetched": lambda: ahead(ab.batch(samples, **fixed), to=explicit),
@@ -85,10 +88,12 @@ def cases(rank):
         ),
         "no rows in a Batcher": lambda: gathered(ab.batch([1, 2], to=to)),
         "a 0-d value": lambda: ahead({"x": rows, "n": np.array(rank)}),
+        "a NumPy number": lambda: ahead({"x": rows, "n": rows.sum()}),
         "a joined field": lambda: ahead({"x": rows, "y": rows, "joined": np.full(4, rank)}),
         "rows on no process axis": lambda: ahead(rows, to=within),
         "equal rows on no process axis": lambda: ahead(np.array([5, 6]), to=within)[0],
-        "replicated": lambda: ahead(agreed | {"x": rows, "y": rows}, replicate="pair"),
+        "replicated": lambda: ahead(with_same(np.array([1, 2]))),
+        "a Same field": lambda: ahead(with_same(np.array([1, rank]))),
         "cut in a worker": lambda: list(loader(samples, lambda some: direct(some)["x"][:1])),
         "a Batcher on no process axis": lambda: ab.batch(samples, to=within, **fixed),
         "kept": lambda: ahead({"x": rows, "kept": [rows, rows]}),

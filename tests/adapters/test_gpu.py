@@ -128,7 +128,7 @@ def test_prefetch_runs_beside_the_capture_of_a_graph():
 
     batches = ab.prefetch(source(), TorchAdapter("cuda", pin_memory=True))
     first, graph = next(batches), torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    with torch.cuda.graph(graph, capture_error_mode="thread_local"):
         doubled = first * 2
         capturing.set()
         assert moved.wait(60)

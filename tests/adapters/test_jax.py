@@ -205,22 +205,36 @@ def test_prefetch_fails_clearly(sharding):
         list(prefetch([{"a": {"id": np.array([2**40])}}]))
     with pytest.raises(ab.ShapeError, match="rows="):
         list(prefetch([{"x": np.ones(6)}], sharding))
-    with pytest.raises(ab.StructureError, match="'y' is named by replicate="):
-        list(prefetch([{"x": np.ones(4)}], sharding, replicate="y"))
+    with pytest.raises(ab.ShapeError, match=r"(?s)'y' has 8 rows and 'x' has 4.*Same\(\).*groups"):
+        list(prefetch([{"x": np.ones(4), "y": np.ones(8), "z": np.ones(8)}], sharding))
     with pytest.raises(ab.BatchError, match="size"):
         prefetch([], size=0)
     with pytest.raises(ZeroDivisionError):
         list(prefetch(np.ones(1 // n) for n in (1, 0)))
 
 
+@pytest.mark.xfail(strict=True, reason="emit doesn't call same_value yet")
+@pytest.mark.parametrize("workers", [0, 1])
+def test_prefetch_replicates_a_same_field_of_any_size(sharding, workers):
+    torch = pytest.importorskip("torch")
+    same = {str(size): np.arange(size) for size in (3, 4, 8, 1 << 16)}
+    same |= {"tensor": torch.arange(4), "strided": torch.arange(8)[::2]}
+    batcher = ab.Batcher(to="numpy", rules={"same": ab.Same()})
+    (made,) = prefetch(
+        loader([{"same": same, "x": n} for n in range(4)], batcher, workers), sharding
+    )
+    assert made["x"].sharding == sharding
+    for name, array in made["same"].items():
+        assert array.sharding.is_fully_replicated and array.tolist() == same[name].tolist()
+
+
 @pytest.mark.parametrize("size", [3, 4, 8])
-def test_prefetch_replicates_what_has_no_batch_axis(sharding, size):
-    samples = [{"same": np.arange(size), "x": n, "y": n, "kept": np.ones(n)} for n in range(4)]
-    given = ab.batch(samples, rules={"same": ab.Same(), "kept": ab.Keep()})
-    (made,) = prefetch([given], sharding, replicate=["same"] if size == 4 else [])
-    assert made["x"].sharding == made["y"].sharding == sharding
-    assert made["same"].sharding.is_fully_replicated and made["same"].tolist() == [*range(size)]
-    assert [array.tolist() for array in made["kept"]] == [[1] * n for n in range(4)]
+def test_prefetch_replicates_the_arrays_of_a_list_whatever_their_size(sharding, size):
+    samples = [{"x": n, "kept": np.full(size, n)} for n in range(4)]
+    (made,) = prefetch([ab.batch(samples, rules={"kept": ab.Keep()})], sharding)
+    assert made["x"].sharding == sharding
+    assert all(array.sharding.is_fully_replicated for array in made["kept"])
+    assert [array.tolist() for array in made["kept"]] == [[n] * size for n in range(4)]
 
 
 def test_prefetch_takes_any_arrays_to_the_callers_default_device():

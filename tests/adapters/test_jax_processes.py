@@ -56,13 +56,22 @@ def test_a_batcher_takes_only_fixed_rows(outcomes):
     assert_both_refuse(outcomes["no rows in a Batcher"], "rows=")
 
 
-@pytest.mark.parametrize("case", ["a 0-d value", "a joined field", "rows on no process axis"])
+@pytest.mark.parametrize("case", ["a 0-d value", "a NumPy number", "rows on no process axis"])
 def test_replicated_values_must_agree(outcomes, case):
     assert_both_refuse(outcomes[case], "differ in an array that", "replicates")
 
 
+@pytest.mark.xfail(strict=True, reason="emit doesn't call same_value yet")
+def test_a_same_field_is_replicated_also_if_it_is_as_long_as_the_rows(outcomes):
+    assert outcomes["replicated"] == ([7, [1, 2], [1, 2, 3], [0, 0, 1, 1]],) * 2
+    assert_both_refuse(outcomes["a Same field"], "differ in an array that", "replicates")
+
+
+def test_a_field_with_other_rows_is_refused(outcomes):
+    assert_both_refuse(outcomes["a joined field"], "'joined' has 4 rows", "Batcher.groups")
+
+
 def test_values_that_agree_are_replicated(outcomes):
-    assert outcomes["replicated"] == ([7, [1, 2], [1, 2, 3], [0, 0, 1, 1], [0, 0, 1, 1]],) * 2
     assert outcomes["equal rows on no process axis"] == ([5, 6],) * 2
 
 

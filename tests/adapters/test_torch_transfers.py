@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import anybatch as ab
+from anybatch_adapters.numpy import NumpyAdapter
 from tests import strategies as random
 from tests.support import Example, assert_same, convert, loader
 
@@ -94,6 +95,15 @@ def test_prefetch_packs_only_what_keeps_its_layout_in_a_block(transfers):
     assert made["alone"][0].requires_grad
 
 
+class Failing(NumpyAdapter):
+    """A target whose device has no room for the number 1."""
+
+    def emit(self, array):
+        if 1 in array:
+            raise MemoryError("no room on the device")
+        return array
+
+
 @pytest.fixture
 def loaders_pin(monkeypatch):
     """Let real loaders take their pinning route, thread and all, on a machine with no GPU."""
@@ -125,6 +135,20 @@ def test_an_error_on_the_pinning_thread_is_not_lost_where_the_loader_does_not_lo
     (made,) = loader([Example(1, 2)], ab.Batcher(to=TorchAdapter("meta")), pin_memory=True)
     with pytest.raises(ab.BatchError, match="pin_memory=True"):
         made.x.sum()
+
+
+def test_another_targets_error_on_the_pinning_thread_reaches_the_loop(loaders_pin):
+    with pytest.raises(MemoryError, match="no room"):
+        list(loader([1], ab.Batcher(to=Failing()), pin_memory=True))
+
+
+def test_a_loader_that_is_asked_again_after_a_failed_copy_does_not_hang():
+    batches = iter(loader(range(8), ab.Batcher(to=Failing()), batch_size=1))
+    assert next(batches).tolist() == [0]
+    with pytest.raises(MemoryError, match="no room"):
+        next(batches)
+    with pytest.raises(AssertionError):  # torch's own check, and not its timeout
+        next(batches)
 
 
 def test_a_copy_that_fails_behind_workers_is_that_error_in_the_loop():

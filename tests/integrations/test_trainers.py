@@ -189,6 +189,9 @@ def test_a_plain_loader_resumes_once_from_an_epochs_end_under_max_steps(one, sec
         ("DataLoader 5 6 end", "StatefulDataLoader"),
         ("DataLoader 5 10 end", "StatefulDataLoader"),  # Lightning has counted an epoch twice
         ("without max_steps", "Give the Trainer a max_steps"),
+        ("both limits", "miscount its epochs"),  # it would run an empty one, and count that
+        ("once and again", "miscount its epochs"),
+        ("prefetch of a sampler", "Remove prefetch"),
     ],
 )
 def test_a_resume_of_lightning_that_would_not_be_exact_is_refused(one, setup, fix):
@@ -198,6 +201,18 @@ def test_a_resume_of_lightning_that_would_not_be_exact_is_refused(one, setup, fi
 def test_lightning_resumes_after_an_epoch_that_it_cut_short(one):
     assert one.batches("lightning limited") == one.rest(0, limit=2)
     assert one.batches("lightning limited from 4") == one.rest(4, limit=2)
+
+
+def test_lightning_gets_whole_passes_from_prefetch(one):
+    epoch = [[0, 1], [2, 3], [4, 5]]
+    assert one.batches("lightning prefetch") == [epoch * EPOCHS]
+    assert one.batches("lightning prefetch limited") == [epoch[:2] * EPOCHS]
+    for step in 2, 3:
+        assert one.batches(f"lightning prefetch from {step}") == [(epoch * EPOCHS)[step:]]
+
+
+def test_the_samplers_own_state_is_refused_behind_a_prepared_loader(runs):
+    runs.assert_refused("accelerate sampler's state", "drawn ahead by its loader")
 
 
 def test_lightning_predicts_with_the_sampler(one):
@@ -215,6 +230,7 @@ def test_lightning_predicts_with_the_sampler(one):
         ("accelerate uneven", "5 batches don't divide among 2"),
         ("loop unsharded", "rank=torch.distributed.get_rank()"),
         ("loop indexing", "is not sharded"),
+        ("loop in Grain's workers", "is not sharded"),
         ("loop without rank", "has no rank"),
         ("loop of four", "world_size=4, but there are 2 processes"),
     ],

@@ -11,6 +11,7 @@ from functools import partial
 from itertools import count
 from pathlib import Path
 
+import grain
 import lightning
 import numpy as np
 import torch
@@ -167,6 +168,22 @@ def lightning_runs():
                 if not results[f"lightning {twice}"]["error"]:
                     run(f"{twice} end", kind, resume=twice, **until(EPOCHS * STEPS))
     run("without max_steps", resume=f"StatefulDataLoader {STEPS - 2}")
+    run("both limits", resume=f"epoch0-{STEPS}", max_steps=1000)
+    run("once", resume=f"step0-{STEPS}", callbacks=[saving("once")])
+    run("once and again", resume=f"once-{2 * STEPS}")
+    lightning_runs_with_prefetch()
+
+
+def lightning_runs_with_prefetch():
+    def ahead():
+        collate = ab.Batcher(to="torch", pad=True)
+        return ab.prefetch(StatefulDataLoader(DATASET[:6], 2, collate_fn=collate), "torch")
+
+    record("lightning prefetch", fit, ahead(), callbacks=[saving("ahead", every_n_train_steps=1)])
+    for step in 2, 3:
+        record(f"lightning prefetch from {step}", fit, ahead(), resume=f"ahead-{step}")
+    record("lightning prefetch limited", fit, ahead(), limit_train_batches=2)
+    record("lightning prefetch of a sampler", fit, ab.prefetch(new_loader(), "torch"))
 
 
 def accelerate_loop(loader, resume=None, set_epoch=True, **config):
@@ -214,6 +231,9 @@ def accelerate_runs():
             record(f"{name} from {step}", accelerate_stateful, workers, step)
 
     run("plain", set_epoch=False)
+    loader = new_loader()
+    next(iter(Accelerator(cpu=True).prepare(loader)))
+    record("accelerate sampler's state", loader.batch_sampler.state_dict)
     run("from epoch 5", new_loader(first_epoch=5), set_epoch=False)
     run("uneven", even_batches=False)
     run("with rank", new_loader(**OWN_SHARE))
@@ -263,12 +283,19 @@ def own_loop_runs():
     record("loop whole", read, world_size=1)
     record("loop unsharded", read)
     record("loop indexing", ab.BudgetSampler(LENGTHS, BUDGET).__getitem__, 0)
+    record("loop in Grain's workers", read_in_grains_workers)
     record("loop without rank", read, world_size=WORLD_SIZE)
     record("loop with rank 0", read, rank=0, world_size=WORLD_SIZE)
     record("loop of four", read, rank=RANK, world_size=4)
     if WORLD_SIZE > 1:
         for aligned in False, True:
             results[f"counting aligned={aligned}"] = count_over_all_ranks(aligned)
+
+
+def read_in_grains_workers():
+    if WORLD_SIZE > 1:
+        batches = grain.MapDataset.source(ab.BudgetSampler(LENGTHS, BUDGET)).to_iter_dataset()
+        seen.extend(batches.mp_prefetch(grain.MultiprocessingOptions(num_workers=1)))
 
 
 def count_over_all_ranks(aligned):

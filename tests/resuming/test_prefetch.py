@@ -168,7 +168,6 @@ def test_tensors_are_moved_as_they_are(device):
         ("to", "tourch"),
         ("to", None),
         ("size", 0),
-        ("replicate", 5),
         ("fingerprint", None),
     ],
 )
