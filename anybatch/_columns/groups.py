@@ -20,15 +20,23 @@ def group_of(columns: Columns, rows: range, row_count: int) -> Columns:
 
 def part_of(column: Column, rows: range) -> Column:
     """Return the part of a column in some rows. Its least and greatest sizes stay the whole's."""
-    parts = []
-    for level in (*column.outer, column):
+    outer = []
+    for level in column.outer:
         places, holders = _among(level.holders, rows)
-        values, shapes = level.values[places], level.shapes[places]
-        parts.append(level._replace(holders=holders, values=values, shapes=shapes))
-        if level is not column:
-            rows = _items_of(level.shapes[:, 0], places)
-    part = parts.pop()._replace(sources=_sources_at(column.sources, places), outer=tuple(parts))
+        outer.append(_cut(level, places, holders, None, ()))
+        rows = _items_of(level.shapes[:, 0], places)
+    places, holders = _among(column.holders, rows)
+    part = _cut(column, places, holders, _sources_at(column.sources, places), tuple(outer))
     return part if len(part.shapes) else part.emptied(part.largest)
+
+
+def _cut(
+    column: Column, places: slice, holders: Holders, sources: Any, outer: tuple[Column, ...]
+) -> Column:
+    values, shapes = column.values[places], column.shapes[places]
+    return column._replace(
+        holders=holders, values=values, sources=sources, shapes=shapes, outer=outer
+    )
 
 
 def _among(holders: Holders, rows: range) -> tuple[slice, Holders]:
@@ -54,5 +62,6 @@ def _sources_at(sources: Any, places: slice) -> Any:
         return Levels(tuple(lengths), sources.innermost[places], ragged)
     if hasattr(sources, "shape"):
         return sources[places, ...]
-
-    return sources[places] if isinstance(sources, Dense | Ragged) else list(sources)[places]
+    if type(sources) in (list, Dense, Ragged):
+        return sources[places]
+    return [sources[place] for place in range(places.start, places.stop)]  # exported tensors

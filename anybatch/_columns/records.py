@@ -11,7 +11,7 @@ from anybatch._columns.columns import Holders
 from anybatch._columns.limits import Room
 from anybatch._columns.parts import Uneven, take_apart
 from anybatch._kernel import kernel
-from anybatch._kernel.sources import Sizes
+from anybatch._kernel.sources import Chunks, Sizes
 from anybatch._options.rules import Drop
 from anybatch._options.sites import Site
 from anybatch._storage.arrays import Arrays
@@ -130,10 +130,12 @@ def _fields(
 
 
 def _column(values: list[Any]) -> Store:
-    """Return the column of one key. Small arrays of one shape are quickest to place once joined."""
-    first = values[0]
-    is_small = type(first) is np.ndarray and first.ndim and first.nbytes <= _SMALL_BYTES
-    if is_small and first.dtype.kind in "biuf" and kernel.types(values) == (np.ndarray,):
+    """Return the column of one key: as one array if it is numbers or small arrays, all alike."""
+    first, types = values[0], kernel.types(values)
+    if types in ((int,), (float,)) and (numbers := kernel.read_numbers([values])[0]) is not None:
+        return Arrays(Chunks.of([numbers]), were_python=True)
+    is_small = types == (np.ndarray,) and first.ndim and first.nbytes <= _SMALL_BYTES
+    if is_small and first.dtype.kind in "biuf":
         dtypes, smallest, largest, _ = kernel.describe(values) or ((), (), (), None)
         if len(dtypes) == 1 and smallest == largest:
             return Arrays.of(np.array(values, first.dtype))
