@@ -20,6 +20,7 @@ from anybatch._workers.boundary import (
     fit_container,
     fit_result,
     fit_to_travel,
+    same_value,
 )
 
 # A hook for presets: given a node and what was made of it, it returns what the batch holds.
@@ -97,9 +98,7 @@ def _whole(
     if type(node) is Kept and node.converted:
         values = with_converted_arrays(node, values, made, plan.schema.target)
     if type(node) is Shared:
-        if not memory.in_worker:
-            return values[0]
-        return fit_result(path, fit_to_travel(path, values, memory)[0], memory)
+        return same_value(path, values, memory)
 
     by_sample = holders.spread(values, len(columns.indices))
     results = []

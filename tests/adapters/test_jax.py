@@ -213,7 +213,6 @@ def test_prefetch_fails_clearly(sharding):
         list(prefetch(np.ones(1 // n) for n in (1, 0)))
 
 
-@pytest.mark.xfail(strict=True, reason="emit doesn't call same_value yet")
 @pytest.mark.parametrize("workers", [0, 1])
 def test_prefetch_replicates_a_same_field_of_any_size(sharding, workers):
     torch = pytest.importorskip("torch")

@@ -61,7 +61,6 @@ def test_replicated_values_must_agree(outcomes, case):
     assert_both_refuse(outcomes[case], "differ in an array that", "replicates")
 
 
-@pytest.mark.xfail(strict=True, reason="emit doesn't call same_value yet")
 def test_a_same_field_is_replicated_also_if_it_is_as_long_as_the_rows(outcomes):
     assert outcomes["replicated"] == ([7, [1, 2], [1, 2, 3], [0, 0, 1, 1]],) * 2
     assert_both_refuse(outcomes["a Same field"], "differ in an array that", "replicates")
