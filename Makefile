@@ -21,7 +21,7 @@ endif
 # uv compiles no module, since most are never imported. The others are to be compiled just once.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo check test with-kernel without-kernel lint bench bench-gpu soak differential sanitize docs oldest portable versions clean
+.PHONY: demo check test with-kernel without-kernel lint bench bench-gpu soak installs differential sanitize docs oldest portable versions clean
 
 demo: $(VENV)/.demo
 	$(BIN)/python docs/examples/demo.py
@@ -52,6 +52,9 @@ bench-gpu: $(VENV)/.dev
 
 soak: $(VENV)/.dev
 	$(BIN)/python -m tests.workers.soak
+
+installs: $(VENV)/.dev
+	ANYBATCH_ALL_INSTALLS=1 $(BIN)/python -m pytest -q tests/integrations/test_install.py
 
 # Options go in ARGS, as in ARGS="--seed 7 --count 1". `--help` lists them.
 differential: $(VENV)/.dev

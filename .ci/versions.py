@@ -2,7 +2,8 @@
 
 `oldest` has the lower bounds of pyproject.toml, on the oldest Python here that it admits. `newest`
 has whatever installs, on the newest Python here. Each end is one environment with all the extras,
-since most tests use several. It takes gigabytes, and is kept under build/versions for the next run.
+since most tests use several; but the oldest MONAI needs a later torch, and so one of its own. It
+takes gigabytes, and is kept under build/versions for the next run.
 """
 
 import argparse
@@ -19,6 +20,7 @@ ROOT = Path(__file__).parent.parent
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 EXTRAS = PROJECT["optional-dependencies"]
 ENDS = ("oldest", "newest")
+TORCH_FOR_OLDEST_MONAI = "2.8"
 UV = (sys.executable, "-m", "uv")
 
 # What pytest is given for each extra.
@@ -45,9 +47,13 @@ def main() -> int:
 
     results = []
     for end in options.end or ENDS:
-        python = install(end, options.pin)
-        versions = installed(python)
+        environments: dict[bool, Path] = {}
         for extra in options.extra or EXTRAS:
+            apart = end == "oldest" and extra == "monai"
+            if apart not in environments:
+                environments[apart] = install(end, options.pin, apart)
+            python = environments[apart]
+            versions = installed(python)
             tested = ", ".join(f"{name} {versions[name]}" for name in bounds(EXTRAS[extra]))
             results.append((run_tests(python, extra), end, tested))
     for result in results:
@@ -79,20 +85,23 @@ def bounds(requirements: list[str]) -> dict[str, str]:
     return found
 
 
-def install(end: str, pins: list[str]) -> Path:
+def install(end: str, pins: list[str], for_monai: bool) -> Path:
     """Bring the environment of an end up to date, and return its interpreter."""
     exact = {}
+    extras = [name for name in EXTRAS if end == "newest" or (name == "monai") == for_monai]
     if end == "oldest":
-        for requirements in (PROJECT["dependencies"], *EXTRAS.values()):
+        for requirements in (PROJECT["dependencies"], *map(EXTRAS.get, extras)):
             exact |= bounds(requirements)
+    if for_monai:
+        exact["torch"] = TORCH_FOR_OLDEST_MONAI
     exact |= dict(pin.split("==") for pin in pins)
 
-    home = ROOT / "build" / "versions" / end
+    home = ROOT / "build" / "versions" / (f"{end}-monai" if for_monai else end)
     create = [*UV, "venv", "--quiet", "--allow-existing", "--python", interpreter(end), home]
     subprocess.run(create, check=True)
     python = home / "bin" / "python"
     pip = [*UV, "pip", "install", "--quiet", "--python", python]
-    project = ["--upgrade", "--group", "dev", "--editable", f".[{','.join(EXTRAS)}]"]
+    project = ["--upgrade", "--group", "dev", "--editable", f".[{','.join(extras)}]"]
     project += ["--reinstall-package", PROJECT["name"]]  # to build the kernel from today's source
     # Resolved together with the tests' tools, tqdm's bound would set those back by years.
     tqdm = exact.pop("tqdm", None)

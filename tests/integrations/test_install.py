@@ -32,7 +32,15 @@ for folder in folders:
         print(folder, anybatch.accelerated, flush=True)
         os._exit(0)
     assert os.wait()[1] == 0, folder
-"""
+"""  # The folder, what is installed, whether there is a compiler, and whether the kernel is then used.
+INSTALLS = [("wheel-without", "wheel", False, True), ("git-without", "git", False, False)]
+if os.environ.get("ANYBATCH_ALL_INSTALLS"):  # as `make installs` sets it
+    INSTALLS += [
+        ("wheel-with-cc", "wheel", True, True),
+        ("sdist-with-cc", "sdist", True, True),
+        ("sdist-without", "sdist", False, False),
+        ("git-with-cc", "git", True, True),
+    ]
 
 needs_a_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 
@@ -99,18 +107,10 @@ def test_each_installation_runs_the_readme_example(requirements, compiler, tmp_p
     # Into folders, so that this environment can lend its torch and its build tools.
     pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--no-build-isolation"]
     pip += ["--no-cache-dir", "--no-compile"]
-    folders = []
-    for kind, requirement in requirements.items():
-        for folder, cc in [(f"{kind}-with-cc", compiler), (f"{kind}-without", "false")]:
-            run(*pip, "--target", folder, requirement, cwd=tmp_path, CC=cc)
-            folders.append(folder)
+    for folder, kind, has_compiler, _ in INSTALLS:
+        cc = compiler if has_compiler else "false"
+        run(*pip, "--target", folder, requirements[kind], cwd=tmp_path, CC=cc)
+    folders = [folder for folder, *_ in INSTALLS]
     example = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
     accelerated = run(sys.executable, "-c", IN_EACH_FOLDER, example, *folders, cwd=tmp_path)
-    assert accelerated.splitlines() == [
-        "wheel-with-cc True",
-        "wheel-without True",
-        "sdist-with-cc True",
-        "sdist-without False",
-        "git-with-cc True",
-        "git-without False",
-    ]
+    assert accelerated.splitlines() == [f"{folder} {fast}" for folder, _, _, fast in INSTALLS]
