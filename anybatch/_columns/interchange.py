@@ -12,6 +12,8 @@ from anybatch._columns.awkward import awkward_in_a_sample
 from anybatch._columns.libraries import is_instance
 from anybatch._errors import BatchError
 
+_NOT_IN_ARROW = ("Object", "Int128", "UInt128")  # of polars' dtypes
+
 
 def imported(value: Any, in_place: bool = False) -> Any:
     """Return such a value as an array of pyarrow or NumPy, and any other value as it is.
@@ -22,7 +24,7 @@ def imported(value: Any, in_place: bool = False) -> Any:
     if is_instance(value, "awkward", "Array"):
         return awkward_in_a_sample(value)
     if is_instance(value, "polars", "Series"):
-        if in_place and value.dtype != sys.modules["polars"].Object and find_spec("pyarrow"):
+        if in_place and str(value.dtype) not in _NOT_IN_ARROW and find_spec("pyarrow"):
             return _by_pyarrow(value)
         array = _by_polars(value)
         return _by_pyarrow(value) if array is None else array

@@ -88,7 +88,7 @@ def _store(data: Any, path: str, depth: int, lengths: dict[int, str]) -> Store:
         below = {key: child_path(path, key) for key in columns}
         stores = {key: _store(columns[key], below[key], depth + 1, lengths) for key in columns}
         return Fields(container_of(data) if isinstance(data, tuple) else DICT, stores)
-    if isinstance(data, list | tuple):
+    if isinstance(data, list | tuple | range):
         lengths.setdefault(len(data), path)
         return Objects(data)
     if not _is_an_array(data):

@@ -147,6 +147,8 @@ def test_polars_text_and_objects():
 def test_integers_beyond_64_bits_are_refused():
     with pytest.raises(ab.BatchError, match="128"):
         ab.batch([pl.Series([2**70 + 1], dtype=pl.Int128)])
+    with pytest.raises(ab.BatchError, match="128-bit"):
+        ab.Table({"x": pl.Series([2**70 + 1], dtype=pl.Int128)})
 
 
 def test_an_image_keeps_its_shape():

@@ -54,9 +54,9 @@ def test_mappings_and_tuples_keep_their_form(form, to):
 
 
 def test_a_row_is_a_sample():
-    table = ab.Table({"x": X, "y": Y, "name": [f"n{y}" for y in Y]})
+    table = ab.Table({"x": X, "y": range(10), "name": [f"n{y}" for y in Y]})
     for index in (3, -7, np.int8(3), np.array(3)):
-        assert_same(table[index], {"x": X[3], "y": Y[3], "name": "n3"})
+        assert_same(table[index], {"x": X[3], "y": 3, "name": "n3"})
     assert [sample["name"] for sample in table[::-4]] == ["n9", "n5", "n1"]
     assert [sample["y"] for sample in reversed(table[:2])] == [1, 0]
 
