@@ -18,8 +18,8 @@ from anybatch._errors import (
     grouped,
 )
 from anybatch._kernel.python import Shape
-from anybatch._options.fixes import CHOOSE, keep_fix, null_items_fix
-from anybatch._options.rules import Concat, Drop, Pad
+from anybatch._options.fixes import CHOOSE, drop_fix, keep_fix, null_items_fix
+from anybatch._options.rules import Concat, Pad
 from anybatch._options.sites import Site
 from anybatch._trees.containers import Container
 from anybatch._trees.kinds import ARRAY, EMPTY, GAP, KEPT, LIST, MAPPING, NONE, NUMBERS, kind_of
@@ -110,15 +110,15 @@ def missing_in_items(site: Site, indices: Any, kinds: list[str]) -> BatchError:
     fixes = [Fix({"missing": {path: "keep"}}, "keep lists, with None where it is missing")]
     if not site.whole and set(kinds) <= {GAP, *NUMBERS}:
         fixes.append(null_items_fix(site))
-    fixes.append(Fix.rule(path, Drop(), "leave it out"))
+    fixes.append(drop_fix(path))
     problem = "is missing from some mappings of a list"
     return fault(StructureError, path, problem, groups={"in": lacking}, advice=CHOOSE, fixes=fixes)
 
 
-def inside_a_kept_list(path: str, inside: str) -> BatchError:
+def inside_a_kept_list(site: Site, inside: str) -> BatchError:
     problem = f"is a list of mappings that is kept per sample, so nothing reaches {inside!r} in it"
-    fixes = [Fix.rule(path, Pad(), "read it as a mapping of lists, and pad those")]
-    return fault(StructureError, path, problem, fixes=fixes)
+    fixes = [site.fix("read it as a mapping of lists, and pad those", Pad())]
+    return fault(StructureError, site.path, problem, fixes=fixes)
 
 
 def null_items(path: str, indices: Any, kinds: list[str]) -> BatchError:
@@ -179,14 +179,12 @@ def lengths(site: Site, values: list[Any], indices: Sequence[int]) -> BatchError
         all_arrays = site.depth > 0 and all(kind_of(item) is ARRAY for item in items)
         shapes = {tuple(getattr(item, "shape", ())) for item in items} if all_arrays else set()
         if len(set(map(len, shapes))) == 1:
-            fixes.append(Fix.rule(path, Pad(), "make one array, padded to the longest list"))
+            fixes.append(site.fix("make one array, padded to the longest list", Pad()))
         if len(shapes) == 1:
-            fixes.append(Fix.rule(path, Concat(), "make one array of all the items"))
+            fixes.append(site.fix("make one array of all the items", Concat()))
         elif len(set(map(len, shapes))) == 1:
             items_padded = Concat(index=True, inner=Pad())
-            fixes.append(
-                Fix.rule(path, items_padded, "give each item a row, padded to the largest")
-            )
+            fixes.append(site.fix("give each item a row, padded to the largest", items_padded))
         else:
             advice = f"Below the root, Pad takes arrays of one rank, Concat of one shape.\n{advice}"
     groups = grouped((f"length {len(value)}" for value in values), indices)
@@ -264,7 +262,7 @@ def example_with_keep(path: str) -> BatchError:
 def not_in_the_example(path: str, indices: Sequence[int]) -> BatchError:
     problem = "has no value in the example"
     advice = "Give the example one. Otherwise:"
-    fixes = [Fix.rule(path, Drop(), "leave it out")]
+    fixes = [drop_fix(path)]
     return fault(StructureError, path, problem, groups={"in": indices}, advice=advice, fixes=fixes)
 
 
@@ -345,7 +343,7 @@ def name_in_use(owner: Site, what: str, name: str, field: str | None) -> BatchEr
     advice = f"Give {what}= another name"
     if field is None:
         return fault(StructureError, owner.path, problem, advice=f"{advice}.")
-    fix = Fix.rule(field, Drop(), "drop the samples' own")
+    fix = drop_fix(field, "drop the samples' own")
     return fault(StructureError, owner.path, problem, advice=f"{advice}, or:", fixes=[fix])
 
 

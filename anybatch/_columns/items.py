@@ -1,5 +1,6 @@
 """What a `Concat` does to the values themselves: splitting them into items, and capping them."""
 
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from anybatch._kernel.sources import Ragged, Sizes
 from anybatch._options.fixes import keep_fix
 from anybatch._options.sites import Site
 from anybatch._storage.arrays import Arrays, FrameworkArray
-from anybatch._storage.lists import Lists, expanded, flattened
+from anybatch._storage.lists import Lists, expanded
 from anybatch._storage.store import Objects, Selection, as_array
 from anybatch._trees.kinds import ARRAY, kind_of
 
@@ -31,34 +32,45 @@ def split_into_items(
     The result is `None` unless all values are lists, or arrays with an axis.
     """
     if type(values) is Selection and type(values.store) is Lists:
-        starts, own = values.store.spans(as_array(values.rows))
-        lengths = _capped_lengths(site, holders, own)
-        firsts = starts + (own - lengths) if site.rule.truncate == "left" else starts
-        items: Any = values.store.inner.resolved(expanded(firsts, lengths))
-        items = list(items) if type(items.store) is Objects else items
+        lengths, items = _items_in_a_column(site, holders, values)
+    elif split := _items_in_objects(site, holders, values, room):
+        lengths, items = split
     else:
-        sequences, shown = _sequences(site, holders, list(values)), []
-        if type(values) is Selection and type(values.store) is Arrays and not sequences:
-            shape, dtype = values.store.row_shape, values.store.chunks.arrays[0].dtype
-            if not shape:
-                return None
-            shown = [np.empty((0, *shape[1:]), dtype)]  # a typed column shows its items' type
-        if sequences is None:
-            return None
-        own = np.fromiter(map(_length, sequences), np.int64, len(sequences))
-        lengths = _capped_lengths(site, holders, own)
-        if not room.take_items(count := int(lengths.sum())):
-            raise errors.lists_too_large(site.path, 8 * count, holders.indices[lengths.argmax()])
-        if lengths is not own:
-            sequences = [cut(one, 0, site.rule.max_length, site.rule.truncate) for one in sequences]
-        are_lists = kernel.types(sequences) == (list,)
-        items = flattened(sequences if are_lists else list(map(_items, sequences)))[0]
-        items = items or _no_items(sequences or shown)
+        return None
     shapes = lengths[:, None]
     counts = Column(site, holders, values, None, BOOL, (BOOL,), *extremes(shapes), shapes)
-    indices = holders.indices
-    indices = as_array(indices) if type(indices) is range else np.asarray(indices, np.int64)
-    return counts, Holders(indices.repeat(lengths)), items
+    return counts, Holders(np.repeat(as_array(holders.indices), lengths)), items
+
+
+def _items_in_a_column(site: Site, holders: Holders, values: Selection) -> tuple[Sizes, Any]:
+    """Return the lengths and the items of a table's lists, with no object for each."""
+    starts, own = values.store.spans(as_array(values.rows))
+    lengths = _capped_lengths(site, holders, own)
+    firsts = starts + (own - lengths) if site.rule.truncate == "left" else starts
+    items = values.store.inner.resolved(expanded(firsts, lengths))
+    return lengths, list(items) if type(items.store) is Objects else items
+
+
+def _items_in_objects(
+    site: Site, holders: Holders, values: Any, room: Room
+) -> tuple[Sizes, Any] | None:
+    """Return the lengths and the items of lists and arrays, or `None` if any value is neither."""
+    if not len(values) and type(values) is Selection and type(values.store) is Arrays:
+        shape, dtype = values.store.row_shape, values.store.chunks.arrays[0].dtype
+        no_items = _no_items([np.empty((0, *shape[1:]), dtype)])  # of the column's type
+        return (np.empty(0, np.int64), no_items) if shape else None
+    sequences = _sequences(site, holders, list(values))
+    if sequences is None:
+        return None
+    own = np.fromiter(map(_length, sequences), np.int64, len(sequences))
+    lengths = _capped_lengths(site, holders, own)
+    if not room.take_items(count := int(lengths.sum())):
+        raise errors.lists_too_large(site.path, 8 * count, holders.indices[lengths.argmax()])
+    if lengths is not own:
+        sequences = [cut(one, 0, site.rule.max_length, site.rule.truncate) for one in sequences]
+    are_lists = kernel.types(sequences) == (list,)
+    items = list(chain.from_iterable(sequences if are_lists else map(_items, sequences)))
+    return lengths, items or _no_items(sequences)
 
 
 def capped(column: Column) -> Column:

@@ -38,7 +38,7 @@ def require(
         if cls := closed_class(found[node.place][1]):
             raise errors.closed_class(node.site.path, cls, f"nothing reaches {path!r} in it")
         if site.missing == "error" and leads_to_a_mapping(found[node.place][1]):
-            raise errors.inside_a_kept_list(node.site.path, path)
+            raise errors.inside_a_kept_list(node.site, path)
     # Beside an example, a key that is dropped needn't be in any sample.
     dropped = type(site.rule) is Drop and options.example is not None
     if site.missing == "error" and not dropped and set(above).isdisjoint(open_paths):

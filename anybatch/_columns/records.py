@@ -16,7 +16,7 @@ from anybatch._options.rules import Drop
 from anybatch._options.sites import Site
 from anybatch._storage.arrays import Arrays
 from anybatch._storage.lists import Lists, Offsets, as_mapping_of_lists, flattened, innermost
-from anybatch._storage.store import Fields, Objects, Selection, Store, with_nulls
+from anybatch._storage.store import Fields, Objects, Selection, Store, as_array, with_nulls
 from anybatch._trees.containers import DICT
 from anybatch._trees.kinds import ABSENT, MAPPING, kind_of, kind_of_type, sole_kind
 from anybatch._trees.paths import MAX_DEPTH
@@ -87,7 +87,7 @@ def _from_lists(site: Site, holders: Holders, values: list[Any], room: Room) -> 
         return values
     if kernel.types(values) != (list,):
         return values
-    lists = _opened(site, np.asarray(holders.indices), values, room, site.depth)
+    lists = _opened(site, np.asarray(as_array(holders.indices)), values, room, site.depth)
     fields = lists and as_mapping_of_lists(lists)
     return Selection(fields, range(len(values))) if fields else values
 

@@ -26,22 +26,26 @@ def keep_fix(path: str, what: str = "array") -> Fix:
     return Fix.rule(path, Keep(), f"keep one {what} per sample")
 
 
+def drop_fix(path: str, effect: str = "leave it out") -> Fix:
+    """Return the fix that leaves a field out of the batch."""
+    return Fix.rule(path, Drop(), effect)
+
+
 def null_items_fix(site: Site) -> Fix:
     """Return the fix that fills the nulls in lists of numbers, and leaves the others in place."""
-    rule, effect = site.levels[-1].rule, "batch it, with filler there"
-    if type(rule) is Pad:
-        fix = site.levels[-1].fix(f"{effect} and a false mask", mask=rule.mask or True)
-    elif type(rule) is Concat:
-        fix = site.levels[-1].fix(effect, inner=Stack())
+    rule, effect = site.rule, "batch it, with filler there"
+    if type(rule) is Concat:
+        fix = site.fix(effect, axis=None, inner=rule.inner or Stack())
     else:
-        fix = Fix({}, effect) if site.inner else site.fix(effect, Pad(mask=True))
-    return Fix({**fix.options, "missing": {site.path: "fill"}}, fix.effect)
+        padded = rule if type(rule) is Pad else Pad(dtype=rule.dtype)
+        fix = site.fix(f"{effect} and a false mask", padded, mask=padded.mask or True)
+    return Fix(fix.options and {**fix.options, "missing": {site.path: "fill"}}, fix.effect)
 
 
 def fit_fixes(error: BatchError, options: Options, in_groups: bool = False) -> None:
     """Rewrite an error's fixes so that each works beside the other options."""
     if error._fixes:
-        fitted = [_fitted(fix, options, in_groups) for fix in error._fixes]
+        fitted = [_fitted(fix, options, in_groups) for fix in error._fixes if fix.options]
         offer(error, [fix for fix in fitted if fix is not None])
 
 

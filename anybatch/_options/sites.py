@@ -100,8 +100,15 @@ class Site:
         return [self, *self.inner.levels] if self.inner else [self]
 
     def fix(self, effect: str, rule: Any = None, /, **arguments: Any) -> Fix:
-        """Return the fix that gives this site another rule, or its own with other arguments."""
-        rule = changed(rule or self.rule, **arguments)
+        """Return the fix that gives this site another rule, or its own with other arguments.
+
+        Under `inner`, the fix has the rules around it too. If those refuse it, as when two would
+        add the same key, it has no options, and `fit_fixes` leaves it out.
+        """
+        try:
+            rule = changed(rule or self.rule, **arguments)
+        except BatchError:
+            return Fix({}, effect)
         if self.outer:
             return self.outer.fix(effect, inner=rule)
         return Fix.rule(self.path, rule, effect)

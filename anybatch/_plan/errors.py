@@ -288,7 +288,7 @@ def masked_cells(column: Column, field: FieldSchema, tree: Node) -> BatchError:
     if _has_room_for_keys(tree, path.rpartition(".")[0]):
         mask = getattr(field.rule, "mask", None) or True
         fixes[:0] = _pad_fix(column, field, None, "give them the value and a false mask", mask)
-    if type(field.rule) is Concat and column.rank == 1 and field.rule.shift is None:
+    if type(field.rule) is Concat and column.rank == 1:
         fixes.insert(-1, null_items_fix(column.site))
     problem = "has masked or null cells, which would look like data"
     return fault(BatchError, path, problem, groups={"in": _masked_samples(column)}, fixes=fixes)

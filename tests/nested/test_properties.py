@@ -64,8 +64,7 @@ class Job:
     def shows_its_type(self, values):
         """Tell whether anything says that the values are integers, and of which rank."""
         has_a_number = any(map(str.isdigit, str([truncated(one, self.rule) for one in values])))
-        is_typed = self.form == "arrow" and 2 not in self.sizes
-        return has_a_number or is_typed or "example" in self.options
+        return has_a_number or self.form == "arrow" or "example" in self.options
 
     def inputs(self, groups):
         """Return the samples of each group, or its rows of one table."""
