@@ -32,7 +32,8 @@ for folder in folders:
         print(folder, anybatch.accelerated, flush=True)
         os._exit(0)
     assert os.wait()[1] == 0, folder
-"""  # The folder, what is installed, whether there is a compiler, and whether the kernel is then used.
+"""
+# The folder, what is installed, whether there is a compiler, and whether the kernel is then used.
 INSTALLS = [("wheel-without", "wheel", False, True), ("git-without", "git", False, False)]
 if os.environ.get("ANYBATCH_ALL_INSTALLS"):  # as `make installs` sets it
     INSTALLS += [
