@@ -198,6 +198,8 @@ def read_one_by_one(site: Site, holders: Holders, values: list[Any]) -> Column:
     for place, source in enumerate(sources):
         if _is_empty(source) and not source.ragged:
             sources[place] = np.empty(shapes[place], dtype)
+        elif _is_empty(source) and dtypes and len(shapes[place]) == 1:  # its `None`s are numbers
+            sources[place] = np.ma.array(np.zeros(shapes[place], dtype), mask=True)
     table = np.array(shapes, np.int64).reshape(len(shapes), len(shapes[0]))
     frameworks = {name: one for r in readings for name, one in r.frameworks.items()}
     column = Column(
@@ -257,7 +259,7 @@ def _shapes(site: Site, holders: Holders, sources: list[Any], axes: tuple[int, .
     rank = max(map(len, shapes))
     if any(len(shape) != rank for shape in known):
         raise errors.ranks(site.path, shapes, holders.indices)
-    largest = tuple(map(max, zip(*known, strict=True))) if known else (0,) * rank
+    largest = tuple(map(max, zip_longest(*shapes, fillvalue=0)))
     empty_axis = min(axis % rank for axis in axes) if rank else 0
     for place, source in enumerate(sources):
         if _is_empty(source) and source.shape[0]:  # such as [[], []]

@@ -138,8 +138,9 @@ def test_nests_whose_size_overflows(kernel):
     nest = 1
     for _ in range(8):
         nest = [nest] * 1000
-    with pytest.raises(MemoryError):
-        kernel.read_numbers([nest])
+    for read in (kernel.read_numbers, kernel.read_lists):
+        with pytest.raises(MemoryError):
+            read([nest])
     assert kernel.read_numbers([[nest, [1]]]) == [None]
     assert kernel.count_numbers([nest]) == sys.maxsize
     assert kernel.count_numbers([nest[0][0]] * 9) == 9 * 1000**6

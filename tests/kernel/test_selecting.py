@@ -45,14 +45,6 @@ def test_lists_that_show_no_rank(kernel):
         assert call(kernel, "read_lists", lists) is None
 
 
-def test_lists_whose_size_overflows(kernel):
-    nest = 1
-    for _ in range(8):
-        nest = [nest] * 1000
-    with pytest.raises(MemoryError):
-        kernel.read_lists([nest])
-
-
 def test_read_lists_twins_agree(native):
     def nest(shape, leaves):
         if chance.random() < 0.03:

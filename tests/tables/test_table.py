@@ -325,6 +325,12 @@ def test_diagnose_finds_the_options():
 # Python's lists
 
 
+def test_a_list_of_only_none_beside_an_array_is_masked_numbers():
+    rule = ab.Pad(mode="edge", mask=True)
+    values, mask = ab.batch([{"x": [None]}, {"x": np.array([1, 2])}], rules={"x": rule}).values()
+    assert values.tolist() == [[0, 0], [1, 2]] and mask.tolist() == [[False] * 2, [True] * 2]
+
+
 @pytest.mark.parametrize("odd", [[], None, np.arange(3), [1, None]], ids=repr)
 def test_odd_rows_among_lists_cost_no_call_per_row(odd):
     table = ab.Table({"ids": [[n] * (1 + n % 5) if n % 100 else odd for n in range(2000)]})
