@@ -43,7 +43,8 @@ def _ours(ring: Ring, **options: Any) -> Call:
 
     from anybatch_adapters.transformers import batcher
 
-    return in_turn(batcher(_tokenizer(), model=LlamaConfig(), **options), ring)
+    config = LlamaConfig(attn_implementation="sdpa")
+    return in_turn(batcher(_tokenizer(), model=config, **options), ring)
 
 
 def _padding(ring: Ring) -> Call:

@@ -249,6 +249,8 @@ AttentionInterface.register("by_lengths", attention_by_lengths)
 def forms_of(name):
     """Return a tiny model, and the forms that it reads under both eager and SDPA attention."""
     model = tiny_family(name)
+    if described(model).task == "seq2seq":
+        raise NotImplementedError("an encoder-decoder is only ever padded on the right")
     first = described(model).attention
     forms = dict(verify(model).forms)
     if first == "sdpa":
@@ -331,14 +333,14 @@ PROVED: dict[str, list[tuple[str, str, str]]] = {
 
 def write_table(entries):
     """Replace what the table says of the installed release, and keep the rest."""
-    lines = []
+    lines, installed = [], releases_in(release())
     for name in sorted({*_proved.PROVED, *entries}):
         releases = {}
         for versions, *entry in _proved.PROVED.get(name, ()):
-            releases[tuple(entry)] = releases_in(versions) - {release()}
+            releases[tuple(entry)] = releases_in(versions) - installed
         if name in entries:
-            releases.setdefault(entries[name], set()).add(release())
-        kept = sorted((sorted(map(_number, own)), entry) for entry, own in releases.items() if own)
+            releases.setdefault(entries[name], set()).update(installed)
+        kept = sorted((sorted(own), entry) for entry, own in releases.items() if own)
         rows = [(_spelled(versions), *entry) for versions, entry in kept]
         if rows:
             lines.append(f"    {name!r}: {rows!r},\n".replace("'", '"'))
@@ -350,10 +352,6 @@ def _spelled(versions):
     runs = groupby(enumerate(versions), lambda one: (one[1][0], one[1][1] - one[0]))
     ends = [(major, [minor for _, (_, minor) in run]) for (major, _), run in runs]
     return " ".join(f"{major}.{own[0]}" + f"-{own[-1]}" * (len(own) > 1) for major, own in ends)
-
-
-def _number(version):
-    return tuple(map(int, version.split(".")))
 
 
 if __name__ == "__main__":

@@ -51,7 +51,8 @@ def new_model(architecture, attention="sdpa", **options):
 
 
 tiny_model = cache(new_model)
-LLAMA = AutoConfig.for_model("llama", **SIZES)  # for `model=`, where no model is run
+# For `model=`, where no model is run.
+LLAMA = AutoConfig.for_model("llama", attn_implementation="sdpa", **SIZES)
 
 
 @cache

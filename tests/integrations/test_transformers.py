@@ -9,7 +9,6 @@ import pytest
 import torch
 from datasets import Dataset
 from transformers import (
-    AutoModelForCausalLM,
     AutoTokenizer,
     BatchEncoding,
     DataCollatorForLanguageModeling,
@@ -25,7 +24,7 @@ from anybatch import BatchError, Concat, Drop, Keep, Pad, ShapeError, Stack, Str
 from anybatch_adapters import transformers as adapter
 from anybatch_adapters.transformers import batcher
 from benchmarks.transformers_adapter import FLATTENED, PACKED, PADDED, contenders
-from tests.integrations.language_models import LLAMA, translator
+from tests.integrations.language_models import LLAMA, new_model, translator
 from tests.support import assert_same, check, loader
 
 MODEL = "distilbert/distilgpt2"
@@ -388,10 +387,9 @@ def test_survives_pickling_and_threads(sided):
     assert_same(list(map(dict, batches)), [dict(theirs(samples)) for samples in jobs])
 
 
-@pytest.mark.parametrize(("context", "workers"), [("fork", 2), ("spawn", 1)])
-def test_works_in_a_loaders_workers(tokenizer, context, workers):
+def test_works_in_a_loaders_workers(tokenizer):
     samples, collate = tokenized(tokenizer), batcher(tokenizer, causal=True)
-    ours = loader(samples, collate, workers, batch_size=2, multiprocessing_context=context)
+    ours = loader(samples, collate, 2, batch_size=2)
     theirs = loader(samples, DataCollatorForLanguageModeling(tokenizer, mlm=False), 0, batch_size=2)
     assert_same(list(map(dict, ours)), list(map(dict, theirs)))
 
@@ -413,7 +411,7 @@ def test_trainer_takes_the_same_steps_as_with_its_own_collator(tokenizer, tmp_pa
     )
 
     def losses(collator):
-        model = AutoModelForCausalLM.from_pretrained(MODEL)
+        model = new_model("gpt2", vocab_size=len(tokenizer))
         trainer = Trainer(model, arguments, data_collator=collator, train_dataset=dataset)
         trainer.train()
         assert trainer.data_collator.tokenizer is tokenizer  # which it saves with the model

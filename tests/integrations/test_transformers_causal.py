@@ -18,7 +18,7 @@ from tests.support import assert_same, check, host, loader
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
 TEXTS = [{"input_ids": [15, 16, 17]}, {"input_ids": [18, 19]}]
 X = -100
-MASKED = AutoConfig.for_model(NEEDS_MASK)
+MASKED = AutoConfig.for_model(NEEDS_MASK, attn_implementation="eager")
 
 
 def causal(samples, side="right", pad_token="<pad>", **options):

@@ -3,6 +3,8 @@
 import copy
 import pickle
 from dataclasses import replace
+from functools import cache
+from itertools import pairwise
 
 import pytest
 import torch
@@ -12,12 +14,19 @@ import anybatch as ab
 from anybatch import BatchError, Pad
 from anybatch_adapters.transformers import batcher, verify
 from anybatch_adapters.transformers._facts import release
-from anybatch_adapters.transformers._families import known_facts, releases_in
+from anybatch_adapters.transformers._families import (
+    LONG_RECORD,
+    forms_in,
+    known_facts,
+    releases_in,
+    table_entry,
+)
 from anybatch_adapters.transformers._proved import PROVED
 from tests.integrations import families
 from tests.integrations.language_models import (
     BEFORE_5,
     LLAMA,
+    PAD,
     SIZES,
     loss_of_each_alone,
     new_model,
@@ -63,27 +72,32 @@ def assert_right(model, forms, known=None):
 
 def test_the_table_says_what_the_sweep_finds():
     """If this fails, run `python -m tests.integrations.families`, and read what it changed."""
-    table = {
-        name: (forms, switches)
-        for name, entries in PROVED.items()
-        for versions, forms, switches in entries
-        if release() in releases_in(versions)
-    }
+    table = {name: entry for name in PROVED if (entry := table_entry(name, release()))}
     assert table, "this release of transformers has not been swept"
     found = {}
-    for name, model, entry in families.sweep(families.classes()):
-        if model is None:
-            continue
-        facts = known_facts(model, causal=False)
-        if name in table:  # the preset must find that entry, for the model that it is about
-            found[name] = entry
-            forms = dict(word.partition("+")[::2] for word in entry[0].split() if word != "flash")
+    for name, model, entry in families.sweep(table):
+        found[name] = entry
+        if model is not None:  # the preset must find that entry, for the model that it is about
+            facts, forms = known_facts(model, causal=False), forms_in(entry[0])
+            forms.pop("flash", None)
             assert (facts.forms, facts.doubt) == (forms, ""), name
-        else:
-            assert facts.doubt and list(facts.forms) == ["right"], name
     assert found == table
 
 
+def test_no_class_that_is_trusted_in_later_releases_has_ever_lost_a_form():
+    for name, entries in PROVED.items():
+        record = {one: forms_in(forms) for own, forms, _ in entries for one in releases_in(own)}
+        if len(record) >= LONG_RECORD:
+            assert all(record[a].keys() <= record[b].keys() for a, b in pairwise(sorted(record))), (
+                name
+            )
+
+
+def config_of(model_type, **settings):
+    return hf.AutoConfig.for_model(model_type, **{"attn_implementation": "sdpa"} | settings)
+
+
+@cache
 def tiny(model_type):
     name = hf.models.auto.modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES[model_type]
     return families.tiny_family(name)
@@ -139,13 +153,20 @@ def test_a_pickle_has_the_facts_and_no_weights():
     assert "position_ids" in pickle.loads(stored)(TEXTS)
 
 
-def test_facts_hold_only_for_their_release_of_transformers(monkeypatch):
+def test_facts_hold_only_for_their_release_of_transformers():
     facts = verify(tiny_model("llama"))
     with pytest.raises(BatchError, match=r"those of transformers 4\.0.*\nGive model=verify"):
         batch_in("packed", replace(facts, version="4.0"))
-    monkeypatch.setattr("transformers.__version__", "5.999.0")
+
+
+def test_only_the_main_families_are_trusted_in_a_later_release(monkeypatch):
+    rare = config_of("stablelm")
+    monkeypatch.setattr("transformers.__version__", "5.999.0.dev0")
+    assert accepted(LLAMA) == FORMS
     with pytest.raises(BatchError, match=r"with transformers 5\.999.*\nGive model=verify"):
-        batch_in("packed", LLAMA)
+        batch_in("packed", rare)
+    monkeypatch.setattr("transformers.__version__", "6.0.0")
+    assert accepted(LLAMA) == ("right",)
 
 
 def test_the_model_is_found_inside_its_wrappers():
@@ -159,7 +180,9 @@ def test_the_model_is_found_inside_peft_unless_that_adds_tokens():
     lora = peft.LoraConfig(task_type="CAUSAL_LM", init_lora_weights=False)
     assert_right(peft.get_peft_model(new_model("llama"), lora).eval(), FORMS)
     prompt = peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=2)
-    assert accepted(peft.get_peft_model(new_model("llama"), prompt)) == ("right",)
+    tuned = peft.get_peft_model(new_model("llama"), prompt)
+    assert accepted(tuned) == ("right",)
+    assert {"right"} <= set(accepted(verify(tuned))) <= {"right", "left"}
 
 
 class Forgetful(hf.LlamaForCausalLM):
@@ -186,18 +209,18 @@ def test_a_subclass_is_refused_until_it_is_verified(cls):
 @pytest.mark.parametrize(
     ("model_type", "settings", "reason"),
     [
-        ("falcon", {"alibi": True}, "True as alibi"),
+        ("falcon", {"alibi": True}, "alibi=True"),
         ("gemma3_text", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
-        ("llama", {"is_causal": False}, "False as is_causal"),
-        ("bert", {"is_decoder": False}, "False as is_decoder"),
-        ("qwen3", {"layer_types": ["linear_attention"] * 2}, "linear_attention as layer_types"),
-        ("llava", {"text_config": {"model_type": "bloom"}}, "bloom as text_model"),
+        ("llama", {"is_causal": False}, "is_causal=False"),
+        ("bert", {"is_decoder": False}, "is_decoder=False"),
+        ("qwen3", {"layer_types": ["linear_attention"] * 2}, "layer_types=linear_attention"),
+        ("llava", {"text_config": {"model_type": "bloom"}}, "text_model=bloom"),
         ("phi3", {"auto_map": {"AutoModelForCausalLM": "own.Model"}}, "its code may not be"),
         ("llama", {"attn_implementation": "flex_attention"}, "flex_attention"),
     ],
 )
 def test_a_config_that_differs_from_the_tested_one_is_refused(model_type, settings, reason):
-    config = hf.AutoConfig.for_model(model_type, num_hidden_layers=2, **settings)
+    config = config_of(model_type, num_hidden_layers=2, **settings)
     with pytest.raises(BatchError, match=rf"{reason}.*\nGive model=verify"):
         batch_in("left", config)
 
@@ -209,15 +232,68 @@ def test_a_config_that_differs_from_the_tested_one_is_refused(model_type, settin
         ("qwen3_moe", {"norm_topk_prob": True, "use_sliding_window": False, "use_cache": False}),
         ("gemma2", {"hidden_activation": "gelu", "hidden_act": "gelu", "left_over": True}),
         ("gpt_neox", {"use_parallel_residual": False, "architectures": ["GPTNeoXForCausalLM"]}),
+        ("phi3", {"auto_map": {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"}}),
     ],
 )
 def test_the_settings_of_released_checkpoints_raise_no_doubt(model_type, settings):
-    assert accepted(hf.AutoConfig.for_model(model_type, **settings)) == FORMS
+    assert accepted(config_of(model_type, **settings)) == FORMS
+
+
+@pytest.mark.parametrize(
+    ("model_type", "settings"),
+    [
+        ("opt", {"do_layer_norm_before": False, "ffn_dim": 32}),
+        ("falcon", {"new_decoder_architecture": True, "bias": True}),
+        ("falcon", {"multi_query": False, "parallel_attn": False}),
+        ("phi", {"qk_layernorm": True}),
+    ],
+)
+def test_the_switches_that_are_taken_for_harmless_are(model_type, settings):
+    model = new_model(model_type, **settings)
+    assert_right(model, accepted(config_of(model_type)))
+
+
+def test_a_config_that_names_no_attention_gets_only_what_flash_attention_reads_too():
+    assert accepted(hf.LlamaConfig()) == ("right", "left", "flattened")
+    with pytest.raises(BatchError, match="without attn_implementation may get flash attention"):
+        batch_in("packed", hf.LlamaConfig())
+
+
+def rescaling_model(kind, limit):
+    """A model whose rotary positions change when its input is longer than `limit`."""
+    if kind == "dynamic":
+        rope = {"rope_type": kind, "factor": 4.0}
+        return new_model("llama", rope_scaling=rope, max_position_embeddings=limit)
+    rope = {"type": kind, "short_factor": [1.0] * 8, "long_factor": [4.0] * 8}
+    sizes = {"original_max_position_embeddings": limit, "max_position_embeddings": 64}
+    return new_model("phi3", "eager", rope_scaling=rope, pad_token_id=0, **sizes)
+
+
+@pytest.mark.parametrize(("kind", "limit"), [("longrope", 10), ("dynamic", 10), ("dynamic", 5)])
+def test_a_long_text_may_not_rescale_the_positions_of_a_short_one(kind, limit):
+    model = rescaling_model(kind, limit)
+    for form in FORMS:
+        with pytest.raises(BatchError, match=f"reaches beyond {limit} tokens, so a text of 6"):
+            batch_in(form, model)
+
+
+@pytest.mark.parametrize(("kind", "limit"), [("longrope", 11), ("longrope", 5), ("dynamic", 11)])
+def test_texts_whose_positions_are_scaled_alike_share_a_batch(kind, limit):
+    assert_right(rescaling_model(kind, limit), FORMS)
+
+
+def test_padding_may_not_rescale_the_positions_either():
+    model = rescaling_model("longrope", 11)
+    with pytest.raises(BatchError, match="reaches beyond 11 tokens"):
+        batch_in("right", model, rules={"input_ids": Pad(size=12)})
+    own = {"input_ids": [15, 16] + [0] * 10, "attention_mask": [1, 1] + [0] * 10}
+    with pytest.raises(BatchError, match="so a text of 2"):
+        batcher(tiny_tokenizer(), model=model)([own])
 
 
 def test_flash_attention_gets_one_row_and_no_mask():
     def flash(model_type):
-        return hf.AutoConfig.for_model(model_type, attn_implementation="flash_attention_2")
+        return config_of(model_type, attn_implementation="flash_attention_2")
 
     assert accepted(flash("llama")) == ("right", "left", "flattened")
     with pytest.raises(BatchError, match=r"flash attention tells.*\n.*flatten=True"):
@@ -227,9 +303,9 @@ def test_flash_attention_gets_one_row_and_no_mask():
 
 @pytest.mark.parametrize("form", FORMS[1:])
 def test_llama_4_takes_no_row_so_long_that_it_would_scale_by_the_column(form):
-    if form in accepted(hf.AutoConfig.for_model("llama4_text")):
+    if form in accepted(config_of("llama4_text")):
         with pytest.raises(BatchError, match="only in rows of up to 7 tokens"):
-            batch_in(form, hf.AutoConfig.for_model("llama4_text", floor_scale=8))
+            batch_in(form, config_of("llama4_text", floor_scale=8))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -255,6 +331,17 @@ def test_a_classifier_gets_the_side_that_it_reads(model_type, side):
         torch.testing.assert_close(model(**collate(samples)).logits, alone)
 
 
+@pytest.mark.parametrize("pad_id", [None, 0])
+def test_a_classifier_must_know_the_pad_id_by_which_it_finds_a_texts_end(pad_id):
+    model = hf.LlamaForSequenceClassification(hf.LlamaConfig(**SIZES, pad_token_id=pad_id))
+    own = [{"input_ids": [15, PAD], "attention_mask": [1, 0]}]
+    for samples in (TEXTS, own):
+        with pytest.raises(BatchError, match=f"pad_token_id = {PAD}"):
+            batcher(tiny_tokenizer(), model=model)(samples)
+    encoder = hf.BertConfig(pad_token_id=pad_id, problem_type="regression")
+    assert batcher(tiny_tokenizer(), model=encoder)(own)["input_ids"].tolist() == [[15, PAD]]
+
+
 @torch.no_grad()
 def test_another_head_is_padded_as_its_family_is():
     model = hf.GPT2ForTokenClassification(hf.GPT2Config(**SIZES)).eval()
@@ -268,7 +355,7 @@ def test_what_is_no_model_for_the_job_is_refused():
     for call, text in [
         (lambda: batcher(tiny_tokenizer(), model="gpt2"), "or its config, not a str"),
         (lambda: verify(LLAMA), "not its config"),
-        (lambda: verify(translator("t5")), "has an encoder"),
+        (lambda: batch_in("right", verify(translator("t5"))), "leave out causal"),
         (lambda: batch_in("right", translator("t5")), "leave out causal"),
         (lambda: batcher(tiny_tokenizer("left"), model=translator("t5"))(TEXTS), "has an encoder"),
     ]:

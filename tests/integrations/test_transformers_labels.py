@@ -166,7 +166,7 @@ def test_without_the_model_such_a_target_is_refused_or_needs_a_rule():
 @pytest.mark.parametrize("side", ["right", "left"])
 @pytest.mark.parametrize("tokens", [[15, 16], [15, 16, 17]])
 def test_a_classifiers_labels_are_stacked(side, tokens):
-    model = hf.LlamaForSequenceClassification(hf.LlamaConfig(**SIZES, num_labels=3))
+    model = hf.LlamaForSequenceClassification(hf.LlamaConfig(**SIZES, num_labels=3, pad_token_id=3))
     rules = {"input_ids": Pad(multiple_of=8)}
     collate = batcher(tiny_tokenizer(side), model=model, rules=rules, rows=2)
     check(collate([{"input_ids": tokens, "labels": [0, 1, 1]}])["labels"][:1], [[0, 1, 1]], "torch")
@@ -271,3 +271,21 @@ def test_mlm_takes_one_plain_text(sample):
 def test_mlm_needs_a_mask_token():
     with pytest.raises(BatchError, match="a tokenizer with a mask token"):
         batcher(tiny_tokenizer(), mlm=0.15)
+
+
+@pytest.mark.parametrize("flatten", [False, True])
+def test_a_row_that_trl_packed_is_not_taken_for_one_text(flatten):
+    collate = batcher(tiny_tokenizer(), causal=True, flatten=flatten, model=LLAMA)
+    row = {"input_ids": [15, 16, 17, 18], "seq_lengths": [2, 2]}
+    with pytest.raises(BatchError, match="'seq_lengths' of sample 0 shows several texts"):
+        collate([row])
+    check(
+        collate([row | {"position_ids": [0, 1, 0, 1]}])["labels"], [[-100, 16, -100, 18]], "torch"
+    )
+
+
+def test_the_habits_of_other_collators_get_the_line_to_write():
+    with pytest.raises(BatchError, match="give causal=True instead"):
+        batcher(tiny_tokenizer(), mlm=False)
+    with pytest.raises(BatchError, match="as in 'chosen_input_ids'"):
+        batcher(tiny_tokenizer())([{"input_ids_chosen": [15], "input_ids_rejected": [16]}])

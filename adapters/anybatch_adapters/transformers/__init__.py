@@ -68,7 +68,7 @@ def verify(model: Any) -> Facts:
             and with the attention that it will be used with. It is left as it was.
 
     Raises:
-        BatchError: `model` is a config, or an encoder-decoder.
+        BatchError: `model` is a config.
     """
     from anybatch_adapters.transformers._verify import tried_facts  # it imports torch
 

@@ -29,7 +29,7 @@ class Collator(Preset):
         extractor: The feature extractor, if the user gave a processor that has one.
         causal: Whether the model predicts each token from those before it.
         facts: What is known of the model.
-        optional_keys: Those that a rule may name although a batch lacks them, besides media.
+        optional_keys: A rule may name these keys, and media, even if a batch lacks them.
     """
 
     optional_keys: tuple[str, ...] = ("labels", "attention_mask", "segment_ids")
@@ -69,7 +69,8 @@ class Collator(Preset):
 
     def key_for(self, form: str, size: int = 0) -> str:
         """Return the extra key that the model needs in a form of batch, or refuse that form."""
-        # An example is read when the preset is built or unpickled, which must not fail for this.
+        # The option `example` is read while the preset is built. A preset that was stored with a
+        # packed example and no model must still open, so only a real batch is refused.
         return self.facts.key_for(form, size) if self._is_built else self.facts.forms.get(form, "")
 
     def is_claimed(self, key: str) -> bool:
@@ -89,7 +90,7 @@ class Collator(Preset):
 
     @cached_property
     def size_options(self) -> dict[str, Any]:
-        """Those of the user's rule on `input_ids`."""
+        """The size options of the user's rule on `input_ids`."""
         return size_options(self.rule_at("input_ids"))
 
     def dtype(self, name: str) -> Any:
@@ -138,9 +139,11 @@ class Collator(Preset):
         return {**named, **self.facts.placeholders}
 
     def refuse_unmarked_rows(self, texts: Samples, keys: list[str], own_rule: str) -> None:
-        """Fail on rows of `pack` that have no `position_ids`, and so would pass for one text."""
+        """Fail on packed rows that have no `position_ids`, and so would pass for one text."""
         if "position_ids" in keys:
             return
+        if "seq_lengths" in keys and not self.is_claimed("seq_lengths"):
+            _segments.refuse_listed_lengths(texts)
         others = [
             key
             for key in keys
@@ -151,7 +154,7 @@ class Collator(Preset):
             _segments.refuse_unmarked(texts, others, own_rule)
 
     def refuse_what_needs_a_row(self, keys: list[str], advice: str) -> None:
-        """Fail on second texts, indices into a text, and grids, from which come positions."""
+        """Fail on the fields that need one text per row: second texts, token indices and grids."""
         others = [key for key in keys if key.endswith(("_input_ids", *INDEX_KEYS))]
         for key in [*_media.gridded_keys(keys), *others]:
             if not self.is_dropped(key):
@@ -165,9 +168,12 @@ class Collator(Preset):
                 _remove_batch_axis(sample, sound, _speech.SOUND_AXES[sound])
             elif key == "input_ids" or tokens is not None:
                 problem = f"must be a list or array of token ids, not a {type(tokens).__name__}"
+                advice = "Tokenize the dataset."
                 if key not in sample:
                     problem = f"is absent, beside the keys {list(sample)[:8]}"
-                raise fault(StructureError, key, position, problem, "Tokenize the dataset.")
+                    if any(str(name).startswith("input_ids_") for name in sample):
+                        advice = "Name each text by a prefix, as in 'chosen_input_ids'."
+                raise fault(StructureError, key, position, problem, advice)
         elif isinstance(tokens, list | tuple) and tokens and isinstance(tokens[0], str):
             problem = "holds strings, not token ids"
             raise fault(StructureError, key, position, problem, "Tokenize the dataset.")
@@ -178,7 +184,7 @@ class Collator(Preset):
                 raise fault(ShapeError, key, position, "has more than one axis", advice)
 
     def _rename(self, inputs: Samples, alias: str) -> None:
-        needs_list = self.makes_labels  # a class from the raw dataset is no target then
+        needs_list = self.makes_labels  # a scalar is then a class left over from the dataset
         for position, sample in inputs.items():
             if alias not in sample or (needs_list and length(sample[alias]) is None):
                 continue

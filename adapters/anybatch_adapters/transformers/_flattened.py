@@ -15,7 +15,7 @@ from anybatch_adapters.transformers._collator import Collator, movable
 from anybatch_adapters.transformers._facts import Facts
 from anybatch_adapters.transformers._values import Sample, has_axes, length
 
-# They say where a sample's texts are. The batch says that anew.
+# These keys of a sample show where its texts are. The batch gets new ones for its one row.
 _BOUNDARY_KEYS = ("attention_mask", "position_ids", "segment_ids")
 _concat = lru_cache(maxsize=256, typed=True)(Concat)  # building one takes longer than its use
 
@@ -76,7 +76,7 @@ class FlatteningCollator(Collator):
 
     @cached_property
     def _needs_labels_field(self) -> bool:
-        """Whether the options bear on made labels. If not, copying the batch's tokens is faster."""
+        """Whether each sample needs labels for the options' sake. Else the row's ids are copied."""
         if self.rule_at("labels") or "dtype" in given(self.rule_at("input_ids")):
             return True
         return self.options.get("example") is not None or bool(self.options.get("return_layout"))
@@ -100,7 +100,7 @@ class FlatteningCollator(Collator):
         int64 = self.dtype("int64")
         tokens = {"dtype": int64, "positions": "position_ids"}
         labels = {"dtype": int64, "value": _fields.IGNORED}  # so that the dtype must hold it
-        if self.options.get("return_layout"):  # it must know these keys, which `wrap` makes anew
+        if self.options.get("return_layout"):  # the layout must list these keys, which `wrap` sets
             tokens["offsets"], labels["offsets"] = "cu_seq_lens_q", "cu_seq_lens_k"
         rules = {
             "input_ids": self._rule("input_ids", tokens),
@@ -147,6 +147,8 @@ class FlatteningCollator(Collator):
         if not real_count:
             raise error(ShapeError, "input_ids", "is empty in every sample")
 
+        if self.facts.rope_limit:
+            self.facts.check_lengths(lengths)
         size = tokens.shape[1]
         if size > real_count and self.facts.router_loss:
             problem = "would get filler, which the routers' loss counts under output_router_logits"

@@ -79,8 +79,8 @@ class CausalLabels:
         sample[self._labels] = replaced(labels, ~(learned & follows_its_text), self._ignored)
         if self._shifted and sample.get(self._shifted) is not None:
             ahead = as_array(per_token(sample, self._shifted, self._prefix, position))
-            # Each is for the next token. At the end of a text that lies beyond the sample, and
-            # the label is kept, unless it is only the padding that follows.
+            # A shifted label is that of the next token, and is kept if that token is learned. A
+            # text's last one names a token beyond the text: it is kept unless it copies padding.
             is_padding = (segments[1:] == 0) & (ahead[:-1] == as_array(sample[self._ids])[1:])
             kept = np.append(np.where(follows_its_text[1:], learned[1:], ~is_padding), True)
             sample[self._shifted] = replaced(ahead, ~kept | (segments == 0), self._ignored)
@@ -98,7 +98,10 @@ class CausalLabels:
 def check_masking(share: Any, tokenizer: Any) -> None:
     """Fail unless the option `mlm` can be followed."""
     if not isinstance(share, float) or not 0 < share <= 1:
-        raise BatchError(f"mlm must be the share of tokens to mask, such as 0.15, not {share!r}")
+        advice = ". For a causal model, give causal=True instead" if share is False else ""
+        raise BatchError(
+            f"mlm must be the share of tokens to mask, such as 0.15, not {share!r}{advice}"
+        )
     if getattr(tokenizer, "mask_token_id", None) is None:
         raise BatchError("mlm needs a tokenizer with a mask token. Or give causal=True instead")
 

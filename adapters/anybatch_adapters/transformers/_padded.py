@@ -98,6 +98,8 @@ class PaddingCollator(PaddingRules):
             _labels.mask_tokens(texts, self.mlm, self.tokenizer, self.ignored, self._seed())
         if self.causal or (row.side != "right" and self._learns_its_tokens(samples, prefix)):
             self._complete_causal(texts, keys, prefix, row)
+        if prefix != "decoder_":
+            self._check_padding(samples, keys, prefix, row, min(counts))
         if self._needs_positions(samples, keys, prefix, row, min(counts)):
             if has_choices:
                 advice = 'Set tokenizer.padding_side = "right".'
@@ -150,15 +152,28 @@ class PaddingCollator(PaddingRules):
                 starts_row = row.side == "right" or row.start(len(sample[ids])) <= 0
                 labels.complete(sample, position, real, starts_row)
 
+    def _check_padding(
+        self, samples: Collection[Sample], keys: list[str], prefix: str, row: Row, shortest: int
+    ) -> None:
+        """Fail if padding on the right, or the row's width, would change a text's result."""
+        facts = self.facts
+        is_too_wide = facts.rope_limit is not None and row.size > facts.rope_limit
+        has_other_pad = facts.finds_end_by_pad and facts.pad_id != self.pad_value("input_ids")
+        # The tests run only texts, and some models that misread those are made for images.
+        misreads = "right" not in facts.forms and not any(map(_media.is_media, keys))
+        if not (is_too_wide or has_other_pad or misreads):
+            return
+        own = (sample.get(f"{prefix}attention_mask") for sample in samples)
+        masks = [as_array(mask) for mask in own if length(mask) and not has_axes(mask, 2)]
+        facts.check_lengths([shortest, *(int(np.count_nonzero(mask)) for mask in masks)], row.size)
+        adds_padding = shortest < row.size and row.side != "left"
+        if (has_other_pad or misreads) and (adds_padding or not all(mask[-1] for mask in masks)):
+            facts.check_right_padding(self.pad_value("input_ids"))
+
     def _needs_positions(
         self, samples: Collection[Sample], keys: list[str], prefix: str, row: Row, shortest: int
     ) -> bool:
-        """Tell whether a text is to get `position_ids`. Fail if the model misreads its padding."""
-        # Only texts were tried, and some models that misread those are made for images.
-        is_padded_right = shortest < row.size and row.side != "left"
-        misreads_right = "right" not in self.facts.forms
-        if is_padded_right and misreads_right and not any(map(_media.is_media, keys)):
-            self.key_for("right")
+        """Tell whether a text is to get `position_ids`. Fail if its left padding is misread."""
         label_keys = [key for key in keys if key.endswith("labels")]
         label_keys += ["labels"] * self.makes_labels
         has_labels = not all(map(self.is_dropped, label_keys))
@@ -173,8 +188,11 @@ class PaddingCollator(PaddingRules):
             return False
 
         key, asked = f"{prefix}position_ids", self._asked_positions(prefix)
-        if not self.facts.name and (asked or key in keys or self._asked_positions("")):
-            return not (asked or key in keys)  # a second text follows the first
+        if not self.facts.name:  # positions from the user stand in for a known model
+            if asked or key in keys:
+                return False
+            if self._asked_positions(""):
+                return True  # a second text gets positions as the first does
         needed = self.key_for(form, row.size) if is_padded_left else self.facts.forms.get(form)
         return bool(needed) and key not in keys and key != asked
 
@@ -200,13 +218,15 @@ class PaddingCollator(PaddingRules):
         if needs_matrix:
             _callers.refuse_counting_by_mask()
         labels = None if self.is_dropped("labels") else self.causal_labels(texts, keys)
-        pad_id = self.pad_value("input_ids")
+        pad_id, text_lengths = self.pad_value("input_ids"), []
         for position, sample in texts.items():
             segments = found[position]
             if segments is None:  # one text, beside packed rows
                 segments = np.zeros(len(sample["input_ids"]), np.int64)
                 segments[_segments.require_plain(sample, masks[position], position)] = 1
                 sample["position_ids"] = (segments.cumsum() - 1) * segments
+            if self.facts.rope_limit:
+                text_lengths += np.bincount(row.placed(segments, 0))[1:].tolist()
             if labels:
                 labels.complete(sample, position, segments, starts_row=False)
             # With no mask, `Trainer` counts the tokens that are not the pad id.
@@ -217,6 +237,7 @@ class PaddingCollator(PaddingRules):
             if needs_matrix:
                 placed = np.array(row.placed(sample["position_ids"], 0))
                 sample["attention_mask"] = _segments.square_mask(placed)
+        self.facts.check_lengths(text_lengths)
         return True
 
     def _check_packed(self, keys: list[str]) -> None:
@@ -280,7 +301,8 @@ class PaddingCollator(PaddingRules):
                     continue
                 moving = key
                 problem = "is not one label for each token, but would be padded or cut on the left"
-                advice = 'Give model=, or a rule such as Pad(side="right", truncate="right").'
+                fix = "Give it a rule" if self.facts.name else "Give model=, or a rule"
+                advice = f'{fix} such as Pad(side="right", truncate="right").'
             elif LIKE_AN_INDEX.search(key) and not key.endswith(INDEX_KEYS):
                 if rule or key == f"{prefix}position_ids" or _media.is_media(key):
                     continue
@@ -296,7 +318,7 @@ class PaddingCollator(PaddingRules):
                 raise fault(BatchError, key, moved[0], problem, advice)
 
     def _even_out_choices(self, samples: Collection[Sample], ids: str, row: Row) -> None:
-        """Pad each choice to the row's size. `Pad` would, but only along with their number."""
+        """Pad each choice to the row's size. A `Pad` of both axes would also add choices."""
         keys = _fields.keys_of(samples)
         prefixes = _fields.prefixes_of(keys)
         followers = [key for key in keys if _fields.ids_of(key, samples, prefixes) == ids]

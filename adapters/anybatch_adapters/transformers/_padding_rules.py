@@ -42,7 +42,7 @@ class PaddingRules(Collator):
             axis = _speech.time_axis(samples, sound, self.rule_at(sound), self.extractor)
             rules |= _speech.speech_rules(samples, sound, axis, self.extractor, self.dtype("int32"))
         elif self.causal and has_axes(samples[0].get("attention_mask"), 3):
-            # It has its size, but for filler rows.
+            # A square mask is of the row's size already. `Pad` only makes those of filler rows.
             dtype = self.facts.dtype if "use_cache" in keys else None
             rules["attention_mask"] = _pad(axes=(1, 2), dtype=dtype)
         if self.causal and "use_cache" in keys:

@@ -138,6 +138,16 @@ def refuse_unmarked(texts: Samples, keys: Iterable[str], own_rule: str) -> None:
             )
 
 
+def refuse_listed_lengths(texts: Samples) -> None:
+    """Fail on rows that TRL packed, which list their texts' lengths in `seq_lengths`."""
+    for position, sample in texts.items():
+        counts = sample.get("seq_lengths")
+        if (length(counts) or 0) > 1 and as_array(counts).sum() == len(sample["input_ids"]):
+            problem = "shows several texts, which would be taken for one"
+            advice = "Pack the texts with anybatch.pack, or add 'position_ids' for each text."
+            raise fault(BatchError, "seq_lengths", position, problem, advice)
+
+
 def square_mask(positions: NDArray[Any]) -> NDArray[np.float32]:
     """Return what is added to a row's attention scores, as `(1, size, size)`."""
     texts = (positions == 0).cumsum()

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from anybatch import BatchError, Pad, pack
-from anybatch_adapters.transformers._facts import Facts, described, unwrapped
+from anybatch_adapters.transformers._facts import Facts, described, rope_settings, unwrapped
 from anybatch_adapters.transformers._flattened import FlatteningCollator
 from anybatch_adapters.transformers._padded import PaddingCollator
 
@@ -36,12 +36,14 @@ def tried_facts(model: Any) -> Facts:
     if not isinstance(model, torch.nn.Module):
         raise BatchError("verify runs the model, so give it the model and not its config")
     if facts.task == "seq2seq":
-        raise BatchError(f"{facts.name} has an encoder. Pad on the right, which needs no verify")
+        return facts  # it is only ever padded on the right
     with torch.no_grad(), _evaluating(model):
         trial, forms = Trial(model, facts), {}
         for form in _KEYS if facts.task == "causal" else ("right", "left"):
-            if (key := next((k for k in _KEYS[form] if trial.passes(form, k)), None)) is not None:
-                forms[form] = key
+            for key in _KEYS[form]:
+                if trial.passes(form, key):
+                    forms[form] = key
+                    break
         if "left" in forms:
             spoils_generate = forms["left"] and facts.task == "causal" and not trial.generates()
             forms["prompts"] = "" if spoils_generate else forms["left"]
@@ -51,14 +53,13 @@ def tried_facts(model: Any) -> Facts:
 
 
 class Trial:
-    """Three made-up texts, and what a model gives for each of them alone."""
+    """Compares a model's outputs for three made-up texts in a batch with those for each alone."""
 
     def __init__(self, model: Any, facts: Facts) -> None:
         self._model, self._facts = model, facts
-        config = model.config.get_text_config()
         ids = _plain_ids(model.config)
-        # A classifier may find a text's end by the config's pad id. No other model may need that.
-        own_pad = getattr(config, "pad_token_id", None) if facts.task == "sequence" else None
+        # A classifier may find a text's end by the config's pad id. Others must take any pad id.
+        own_pad = facts.pad_id if facts.task == "sequence" else None
         self._pad_id = int(ids[0]) if own_pad is None else own_pad
         reached = [size for size in _windows(model.config) if size <= _LONGEST_WINDOW]
         lengths, rng = (7, 5 + max([6, *reached]), 6), np.random.default_rng(0)
@@ -79,7 +80,8 @@ class Trial:
             self._loss = self._loss or loss
             if form in ("right", "left"):
                 return True
-            # A faint leak can hide in rounding. With the same shapes, next to none is left.
+            # A faint leak can hide in rounding. So change only the first text: with the same
+            # shapes the others round as before, and must stay almost exactly the same.
             again, _ = self._each_text(form, key, [self._other_first, *self._texts[1:]])
             return _difference(again[1:], outputs[1:]) <= self._rounding / 50
         except Exception as error:  # a model may fail in any way on a form that it doesn't know
@@ -136,7 +138,10 @@ class Trial:
         inputs = {k: v.to(device) if torch.is_tensor(v) else v for k, v in batch.items()}
         made = self._model(**inputs, return_dict=True)
         name = next(key for key in ("logits", "start_logits", "last_hidden_state") if key in made)
-        return made[name], float(made["loss"]) if "loss" in made else None
+        output = made[name]
+        if self._facts.task != "sequence":  # prompt tuning puts tokens of its own first
+            output = output[:, -batch["input_ids"].shape[1] :]
+        return output, float(made["loss"]) if "loss" in made else None
 
 
 @lru_cache(maxsize=64)
@@ -163,10 +168,10 @@ def _difference(outputs: Any, expected: Any) -> float:
 
 
 def _windows(config: Any) -> list[int]:
-    """Return the lengths that a text can outgrow, and beyond which it is treated in another way."""
+    """Return the sizes of the attention's windows and chunks, which one text must exceed."""
     text = config.get_text_config()
     sizes = [getattr(text, name, None) for name in _WINDOWS]
-    rope = getattr(text, "rope_parameters", None) or {}
+    rope = rope_settings(text)
     if rope.get("llama_4_scaling_beta"):
         sizes.append(rope.get("original_max_position_embeddings"))
     limit = getattr(text, "max_position_embeddings", None) or float("inf")
