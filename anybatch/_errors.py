@@ -125,9 +125,8 @@ def error(
         samples: The positions of the samples at fault.
         advice: What to do about it, for a line of its own.
     """
-    message = f"{field_name(path)} {problem}\n{advice}".rstrip()
-    built = kind(message, path=path, samples=samples)
-    built.problem = problem
+    built = fault(kind, path, problem, advice=advice)
+    built.samples = tuple(map(int, samples))  # which `problem` names, so the message needn't
     return built
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from anybatch._columns.columns import Column, Holders
 from anybatch._plan.placement import Placement
 from anybatch._storage.lists import offsets_of
+from anybatch._storage.store import as_array
 
 
 def innermost(column: Column, placement: Placement) -> tuple[Column, Placement]:
@@ -16,7 +17,7 @@ def innermost(column: Column, placement: Placement) -> tuple[Column, Placement]:
     """
     lengths, lists, _ = column.sources
     rows = np.arange(len(column.shapes)) if placement.rows is None else placement.rows
-    indices, kept = np.asarray(column.holders.indices), np.ones(len(rows), bool)
+    indices, kept = np.asarray(as_array(column.holders.indices)), np.ones(len(rows), bool)
     for own, size in zip(lengths, placement.shape[1:], strict=False):
         offsets = offsets_of(own)
         firsts = placement.corner(size - own) - offsets[:-1]

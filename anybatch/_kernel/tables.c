@@ -6,24 +6,34 @@ static PyObject *new_list(npy_intp count, int type)
     return PyArray_SimpleNew(1, &count, type);
 }
 
-/* Reads entry `place` of a flat array of int32 or int64, if it has one. */
-static inline bool read_offset(PyObject *object, int64_t place, int64_t *offset)
+/* A flat array of int32 or int64. Any other object has no entries. */
+typedef struct {
+    const char *data;
+    npy_intp count, stride;
+    bool narrow;
+} Offsets;
+
+static Offsets view_offsets(PyObject *object)
 {
     PyArrayObject *array = (PyArrayObject *)object;
     if (!PyArray_CheckExact(object) || PyArray_NDIM(array) != 1 || !PyArray_ISSIGNED(array) ||
-        !PyArray_ISNOTSWAPPED(array) || place >= PyArray_DIM(array, 0))
-        return false;
-    const char *item = PyArray_BYTES(array) + place * PyArray_STRIDE(array, 0);
-    if (PyArray_ITEMSIZE(array) == sizeof(int32_t)) {
-        int32_t narrow;
-        memcpy(&narrow, item, sizeof narrow);
-        *offset = narrow;
-    } else if (PyArray_ITEMSIZE(array) == sizeof(int64_t)) {
-        memcpy(offset, item, sizeof *offset);
-    } else {
-        return false;
-    }
-    return true;
+        !PyArray_ISNOTSWAPPED(array) || PyArray_ITEMSIZE(array) < (npy_intp)sizeof(int32_t))
+        return (Offsets){0};
+    const bool narrow = PyArray_ITEMSIZE(array) == sizeof(int32_t);
+    return (Offsets){PyArray_BYTES(array), PyArray_DIM(array, 0), PyArray_STRIDE(array, 0), narrow};
+}
+
+/* Returns entry `place`, or -1 if there is none. */
+static inline int64_t offset_at(Offsets offsets, int64_t place)
+{
+    int32_t narrow;
+    int64_t wide;
+    if (place >= offsets.count)
+        return -1;
+    const char *item = offsets.data + place * offsets.stride;
+    if (offsets.narrow)
+        return memcpy(&narrow, item, sizeof narrow), narrow;
+    return memcpy(&wide, item, sizeof wide), wide;
 }
 
 PyObject *try_spans(PyObject *const *args)
@@ -39,23 +49,31 @@ PyObject *try_spans(PyObject *const *args)
     PyObject *starts = new_list(count, NPY_INT64);
     PyObject *lengths = starts ? new_list(count, NPY_INT64) : NULL;
     bool fine = lengths != NULL;
-    for (npy_intp row = 0; fine && row < count; row++) {
-        const int64_t place = seek(&offsets, cell(&rows, row, 0));
-        if (!(fine = place >= 0))
+    /* The outer loop takes a turn for each change of chunk. */
+    for (npy_intp row = 0; fine && row < count;) {
+        if (!(fine = seek(&offsets, cell(&rows, row, 0)) >= 0))
             break;
-        PyObject *own = PyTuple_GET_ITEM(offsets.arrays, offsets.at);
+        const bool has_sizes = sizes != Py_None;
+        const Offsets own = view_offsets(PyTuple_GET_ITEM(offsets.arrays, offsets.at));
+        const Offsets others = has_sizes ? view_offsets(PyTuple_GET_ITEM(sizes, offsets.at)) : own;
         const int64_t low = cell(&items, offsets.at, 0), high = cell(&items, offsets.at + 1, 0);
-        int64_t start = 0, end = 0, length = 0;
-        fine = read_offset(own, place, &start) && start >= 0 && 0 <= low && low <= high;
-        if (fine && sizes == Py_None) {
-            fine = read_offset(own, place + 1, &end) && end >= start;
-            length = fine ? end - start : 0;
-        } else if (fine) {
-            fine = read_offset(PyTuple_GET_ITEM(sizes, offsets.at), place, &length) && length >= 0;
-        }
-        if ((fine = fine && length <= high - low - start)) {
-            ((int64_t *)PyArray_DATA((PyArrayObject *)starts))[row] = low + start;
-            ((int64_t *)PyArray_DATA((PyArrayObject *)lengths))[row] = length;
+        const int64_t first = offsets.low, last = offsets.high;
+        const Table own_rows = rows;
+        int64_t *to_starts = PyArray_DATA((PyArrayObject *)starts);
+        int64_t *to_lengths = PyArray_DATA((PyArrayObject *)lengths);
+        fine = 0 <= low && low <= high;
+        for (; fine && row < count; row++) {
+            const int64_t position = cell(&own_rows, row, 0);
+            if (position < first || position >= last)
+                break;
+            const int64_t start = offset_at(own, position - first);
+            const int64_t other = offset_at(others, position - first + !has_sizes);
+            if (!(fine = start >= 0 && other >= 0))
+                break;
+            const int64_t length = has_sizes ? other : other - start;
+            fine = length >= 0 && length <= high - low - start;
+            to_starts[row] = fine ? low + start : 0;
+            to_lengths[row] = length;
         }
     }
     PyObject *result = fine ? PyTuple_Pack(2, starts, lengths) : NULL;
