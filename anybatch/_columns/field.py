@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import lru_cache, partial
-from itertools import repeat
+from itertools import compress, repeat
 from operator import is_not
 from types import NoneType
 from typing import Any
@@ -67,7 +67,7 @@ def without_none(holders: Holders, values: Any) -> tuple[Holders, Any]:
     if type(values) is not list:
         return holders.only(values.present.nonzero()[0]), values.without_nulls()
     present = np.fromiter(map(is_not, values, repeat(None)), bool, len(values))
-    return holders.only(present.nonzero()[0]), [value for value in values if value is not None]
+    return holders.only(present.nonzero()[0]), list(compress(values, present.tolist()))
 
 
 def _inside(counts: Column, items: Column | None) -> Column | None:

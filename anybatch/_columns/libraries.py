@@ -9,4 +9,4 @@ def is_instance(value: Any, module: str, *names: str) -> bool:
     library = sys.modules.get(module)
     if library is None:
         return False
-    return isinstance(value, tuple(getattr(library, name, ()) for name in names))
+    return isinstance(value, tuple([getattr(library, name, ()) for name in names]))

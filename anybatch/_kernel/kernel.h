@@ -339,7 +339,7 @@ bool find_chunk(Chunks *chunks, int64_t position);
 bool open_picks(PyObject *source, Picks *picks);
 void close_picks(Picks *picks);
 bool view_pick(Picks *picks, npy_intp row, View *view);
-bool copy_picks(Picks *picks, const View *out, Canvas *canvas, Rows *rows);
+bool copy_picks(Picks *picks, const View *out, Canvas *canvas, const Rows *rows);
 PyObject *export_picks(PyObject *source, Picks *picks); /* in export.c */
 
 /* Makes `chunks->at` the chunk that holds a position. Returns the place in it, or -1 for none. */

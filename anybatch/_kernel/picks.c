@@ -181,59 +181,101 @@ static inline void copy_run(Canvas *canvas, const Cast *cast, Run run)
         memmove(run.to, run.from, bytes);
 }
 
+/* The positions that one chunk holds, once it is known to have runs. */
+typedef struct {
+    int64_t low, high;
+    const char *data;
+    npy_intp stride;
+} Window;
+
+/* Returns the window of the chunk that holds a position, or else one that holds none. */
+static Window window_at(Picks *picks, int64_t position, const npy_intp *shape)
+{
+    PyArrayObject *array;
+    if (!find_entries(picks, position, 1, &array) || !has_runs(picks, array, shape))
+        return (Window){0};
+    const int64_t low = picks->chunks.low;
+    const int64_t count = Py_MIN(picks->chunks.high - low, PyArray_DIM(array, 0));
+    return (Window){low, low + count, PyArray_BYTES(array), PyArray_STRIDE(array, 0)};
+}
+
+/* `entry_items` are those of one entry on a dense chunk's first axis, or on a ragged source's. */
+SPECIALIZED bool copy_runs_of(Picks *picks, const View *out, Canvas *canvas, const Cast *cast,
+                              Rows rows, npy_intp entry_items, bool ragged, bool stacked)
+{
+    /* Copies of all that the loop reads, which the compiler would else load again for each row. */
+    const Table starts = picks->starts, shapes = picks->shapes;
+    const npy_intp *shape = out->shape + stacked, count = picks->count;
+    const npy_intp room = ragged ? shape[0] : 1, line_bytes = out->strides[0];
+    const npy_intp from_size = cast->itemsize, to_size = canvas->itemsize;
+    const npy_intp most_entries = NPY_MAX_INTP / entry_items;
+    const int rank = picks->rank;
+    char *const output = out->data;
+
+    Window window = {0};
+    npy_intp joined = 0;
+    for (npy_intp row = 0; row < count;) {
+        Run runs[AT_A_TIME], run = {0};
+        const char *from_end = NULL, *to_end = NULL; /* of `run`, which the next row may extend */
+        int found = 0;
+        for (; row < count && found < AT_A_TIME - 1; row++) {
+            const int64_t length = ragged ? cell(&shapes, row, 0) : 1;
+            for (int axis = 1; ragged && axis < rank; axis++)
+                if (cell(&shapes, row, axis) != shape[axis])
+                    return false;
+            const npy_intp line = stacked ? next_row(&rows, row) : joined;
+            if (line < 0 || length < 0 || length > (stacked ? most_entries : room - joined))
+                return false;
+            const int64_t start = cell(&starts, row, 0);
+            if (start < window.low || start >= window.high) {
+                if (!length)
+                    continue;
+                window = window_at(picks, start, shape);
+                if (!window.data)
+                    return false;
+            }
+            /* All of a source must lie in its chunk, even if its end is cut off. */
+            if (ragged && length * entry_items > window.high - start)
+                return false;
+            const npy_intp kept = (npy_intp)Py_MIN(length, room), items = kept * entry_items;
+            const char *from = window.data + (start - window.low) * window.stride;
+            char *to = output + line * line_bytes;
+            if (from != from_end || to != to_end) {
+                runs[found] = run;
+                found += run.items > 0;
+                run = (Run){from, to, 0};
+                PREFETCH(from);
+                PREFETCH(from + Py_MAX(items * from_size - 1, 0));
+            }
+            run.items += items;
+            joined += kept;
+            from_end = from + items * from_size;
+            to_end = to + items * to_size;
+        }
+        runs[found] = run;
+        found += run.items > 0;
+        for (int k = 0; k < found; k++)
+            copy_run(canvas, cast, runs[k]);
+    }
+    return stacked || joined == room;
+}
+
 /* Copies each source to the start of its row of `out`, or without `rows` end to end on the first
  * axis. If the result is false, the sources are not such runs, and `out` is partly written. */
-bool copy_picks(Picks *picks, const View *out, Canvas *canvas, Rows *rows)
+bool copy_picks(Picks *picks, const View *out, Canvas *canvas, const Rows *rows)
 {
-    const npy_intp *shape = out->shape + (rows != NULL), itemsize = canvas->itemsize;
+    const bool stacked = rows != NULL, can_be_runs = picks->ragged ? picks->rank > 0 : stacked;
     Cast cast;
-    const bool can_be_runs = picks->ragged ? picks->rank > 0 : rows != NULL;
-    if (!can_be_runs || picks->rank != out->rank - (rows != NULL) ||
+    if (!can_be_runs || picks->rank != out->rank - stacked ||
         !choose_cast(PyArray_DESCR(picks->first), out->dtype, &cast) || cast.swap)
         return false;
-    npy_intp entry_items = 1; /* of one entry of a chunk's first axis, or of a ragged source's */
+    npy_intp items = 1;
     for (int axis = picks->ragged; axis < picks->rank; axis++)
-        entry_items *= shape[axis];
-    if (!entry_items)
+        items *= out->shape[stacked + axis];
+    if (!items)
         return false;
-    const npy_intp most_entries = NPY_MAX_INTP / entry_items;
-
-    PyArrayObject *array, *checked = NULL;
-    npy_intp joined = 0;
-    for (npy_intp row = 0; row < picks->count;) {
-        Run runs[AT_A_TIME];
-        int found = 0;
-        for (; row < picks->count && found < AT_A_TIME; row++) {
-            const int64_t length = picks->ragged ? cell(&picks->shapes, row, 0) : 1;
-            for (int axis = 1; picks->ragged && axis < picks->rank; axis++)
-                if (cell(&picks->shapes, row, axis) != shape[axis])
-                    return false;
-            const npy_intp line = rows ? next_row(rows, row) : joined;
-            if (line < 0 || length < 0 || length > (rows ? most_entries : shape[0] - joined))
-                return false;
-            if (!length)
-                continue;
-            /* All of a source must lie in its chunk, even if its end is cut off. */
-            const int64_t extent = picks->ragged ? length * entry_items : 1;
-            const char *from = find_entries(picks, cell(&picks->starts, row, 0), extent, &array);
-            if (!from || (array != checked && !has_runs(picks, array, shape)))
-                return false;
-            checked = array;
-            const npy_intp kept = (npy_intp)(picks->ragged ? Py_MIN(length, shape[0]) : 1);
-            const Run run = {from, out->data + line * out->strides[0], kept * entry_items};
-            joined += kept;
-            Run *last = found ? &runs[found - 1] : NULL;
-            if (last && run.from == last->from + last->items * cast.itemsize &&
-                run.to == last->to + last->items * itemsize) {
-                last->items += run.items;
-            } else {
-                PREFETCH(run.from);
-                PREFETCH(run.from + run.items * cast.itemsize - 1);
-                runs[found++] = run;
-            }
-        }
-        for (int k = 0; k < found; k++)
-            copy_run(canvas, &cast, runs[k]);
-    }
-    return rows || joined == shape[0];
+    if (!stacked)
+        return copy_runs_of(picks, out, canvas, &cast, (Rows){0}, items, true, false);
+    return picks->ragged ? copy_runs_of(picks, out, canvas, &cast, *rows, items, true, true)
+                         : copy_runs_of(picks, out, canvas, &cast, *rows, items, false, true);
 }

@@ -216,10 +216,9 @@ static bool stack_array(Job *job, PyObject *array, Stacking how)
 static bool stack_picks(Job *job, PyObject *source, Stacking how)
 {
     Picks picks;
-    Rows rows = how.rows;
     bool fine = open_picks(source, &picks) && picks.count == how.count;
-    if (fine &&
-        !(how.in_corner && !job->backlog && copy_picks(&picks, &job->out, &job->canvas, &rows))) {
+    const bool may_be_runs = how.in_corner && !job->backlog;
+    if (fine && !(may_be_runs && copy_picks(&picks, &job->out, &job->canvas, &how.rows))) {
         job->canvas.written = job->out.data; /* start again */
         PyObject *listed = export_picks(source, &picks);
         fine = listed && stack_list(job, listed, how);

@@ -31,9 +31,12 @@ static inline int64_t offset_at(Offsets offsets, int64_t place)
     if (place >= offsets.count)
         return -1;
     const char *item = offsets.data + place * offsets.stride;
-    if (offsets.narrow)
-        return memcpy(&narrow, item, sizeof narrow), narrow;
-    return memcpy(&wide, item, sizeof wide), wide;
+    if (offsets.narrow) {
+        memcpy(&narrow, item, sizeof narrow);
+        return narrow;
+    }
+    memcpy(&wide, item, sizeof wide);
+    return wide;
 }
 
 PyObject *try_spans(PyObject *const *args)
@@ -91,21 +94,37 @@ PyObject *try_bits(PyObject *const *args)
         read_list(args[1], &firsts) != bitmaps.count)
         return NULL;
     PyObject *result = new_list(count, NPY_BOOL);
-    for (npy_intp row = 0; result && row < count; row++) {
-        int64_t bit = seek(&bitmaps, cell(&rows, row, 0));
-        PyObject *bitmap = bit < 0 ? NULL : PyTuple_GET_ITEM(bitmaps.arrays, bitmaps.at);
-        PyArrayObject *bytes = (PyArrayObject *)bitmap;
-        npy_bool *to = (npy_bool *)PyArray_DATA((PyArrayObject *)result) + row;
-        if (bitmap == Py_None)
-            *to = true;
-        else if (bitmap && PyArray_CheckExact(bitmap) && PyArray_TYPE(bytes) == NPY_UINT8 &&
-                 PyArray_NDIM(bytes) == 1 &&
-                 !add_overflows(bit, cell(&firsts, bitmaps.at, 0), &bit) && bit >= 0 &&
-                 bit >> 3 < PyArray_DIM(bytes, 0))
-            *to = *(uint8_t *)PyArray_GETPTR1(bytes, bit >> 3) >> (bit & 7) & 1;
-        else
-            Py_CLEAR(result);
+    bool fine = result != NULL;
+    /* The outer loop takes a turn for each change of chunk. */
+    for (npy_intp row = 0; fine && row < count;) {
+        if (!(fine = seek(&bitmaps, cell(&rows, row, 0)) >= 0))
+            break;
+        PyObject *bitmap = PyTuple_GET_ITEM(bitmaps.arrays, bitmaps.at);
+        PyArrayObject *array = (PyArrayObject *)bitmap;
+        const bool all_set = bitmap == Py_None;
+        if (!(fine = all_set || (PyArray_CheckExact(bitmap) && PyArray_TYPE(array) == NPY_UINT8 &&
+                                 PyArray_NDIM(array) == 1)))
+            break;
+        const uint8_t *bytes = all_set ? NULL : PyArray_DATA(array);
+        const npy_intp size = all_set ? 0 : PyArray_DIM(array, 0);
+        const npy_intp stride = all_set ? 0 : PyArray_STRIDE(array, 0);
+        const int64_t first = bitmaps.low, last = bitmaps.high;
+        const int64_t first_bit = cell(&firsts, bitmaps.at, 0);
+        const Table own_rows = rows;
+        npy_bool *to = PyArray_DATA((PyArrayObject *)result);
+        for (; fine && row < count; row++) {
+            int64_t bit, position = cell(&own_rows, row, 0);
+            if (position < first || position >= last)
+                break;
+            if (all_set)
+                to[row] = true;
+            else if ((fine = !add_overflows(position - first, first_bit, &bit) && bit >= 0 &&
+                             bit >> 3 < size))
+                to[row] = bytes[(bit >> 3) * stride] >> (bit & 7) & 1;
+        }
     }
+    if (!fine)
+        Py_CLEAR(result);
     return result;
 }
 

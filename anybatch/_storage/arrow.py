@@ -138,7 +138,8 @@ def _offsets(chunks: list[Any], items: list[Any], dtype: str, is_view: bool, pat
 
 def _lists(chunks: list[Any], dtype: str, is_view: bool, path: str) -> Store:
     items = [chunk.values for chunk in chunks]  # all of them, also if the chunk is a slice
-    inner = _store(items, items[0].type, path, in_a_list=True)
+    # Arrow infers the null type for lists that are all empty. Like `[]`, they show no dtype.
+    inner = _store(items, items[0].type, path, in_a_list=any(map(len, items)))
     return Lists(inner, _offsets(chunks, items, dtype, is_view, path))
 
 

@@ -117,10 +117,10 @@ class Nullable(Store):
     def resolved(self, rows: Positions) -> Selection:
         positions = as_array(rows)
         present = self.are_present(positions)
-        kept = positions.compress(present)
-        if len(kept) == len(positions):
+        places = present.nonzero()[0]
+        if len(places) == len(positions):
             return self.inner.resolved(rows)
-        found = self.inner.resolved(kept)
+        found = self.inner.resolved(positions.take(places))
         if found.present is not None:
             present[present] = found.present
         return Selection(found.store, found.rows, present)

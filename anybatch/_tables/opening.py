@@ -83,6 +83,9 @@ def _store(data: Any, path: str, depth: int, lengths: dict[int, str]) -> Store:
     """Open a container or a column. `lengths` collects each length met, with a path that has it."""
     if depth > MAX_DEPTH:
         raise TooDeep().error(path)
+    if is_arrow(data):  # first, since a loader such as Ray's makes a table for each batch
+        lengths.setdefault(len(data), path)
+        return arrow_store(data, path)
     columns = split(data) if isinstance(data, tuple) and not depth else _columns_in(data)
     if columns is not None:
         below = {key: child_path(path, key) for key in columns}
