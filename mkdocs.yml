@@ -41,31 +41,20 @@ nav:
   - Tour: index.md
   - Batching:
       - rules.md
-      - structure.md
+      - tables.md
+      - nested.md
       - recipes.md
-      - graphs.md
-      - dtypes.md
       - inputs.md
-      - workers.md
-      - threads.md
   - Frameworks:
-      - torch.md
-      - jax.md
-      - monai.md
-      - torchio.md
+      - frameworks.md
       - transformers.md
-      - ray.md
+      - medical.md
   - Around the batch:
       - sampling.md
-      - language-models.md
-      - trainers.md
-      - prefetch.md
+      - workers.md
       - diagnose.md
   - Reference:
-      - troubleshooting.md
       - speed.md
       - limits.md
       - api.md
-  - Contributing:
-      - adapters.md
       - architecture.md

@@ -157,7 +157,7 @@ def test_values_are_checked_in_a_graph():
 
 @st.composite
 def plain_samples(draw, count, depth=0):
-    """Samples with none of the differences that docs/torch.md lists."""
+    """Samples with none of the differences that docs/frameworks.md lists."""
     if depth == 2 or draw(st.booleans()):
         kinds = [None, None, st.booleans(), st.integers(-9, 9), st.floats(-9, 9)]
         scalars = draw(st.sampled_from(kinds))

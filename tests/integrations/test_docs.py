@@ -26,10 +26,8 @@ def run(page, monkeypatch):
     return module
 
 
-# The page on Ray runs in test_ray.py, where Ray is confined to this machine.
-@pytest.mark.parametrize(
-    "page", [p for p in PAGES if blocks(p, "python") and p.stem != "ray"], ids=lambda p: p.stem
-)
+# Blocks with a title run elsewhere: Ray's in test_ray.py, where Ray is confined to this machine.
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.stem)
 def test_a_page_runs(page, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     run(page, monkeypatch)

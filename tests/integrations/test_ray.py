@@ -231,7 +231,8 @@ def test_survives_pickling_and_rays_threads(to):
 
 
 def test_the_docs_run():
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/ray.md").read_text(), re.DOTALL)
+    page = (ROOT / "docs" / "frameworks.md").read_text()
+    blocks = re.findall(r'^```python title="ray_data.py"\n(.*?)^```', page, re.M | re.S)
     assert blocks
     exec("\n".join(blocks), {})
 
