@@ -238,7 +238,7 @@ def batch(
 
 def _as_group(samples: Any) -> Any:
     if isinstance(samples, Mapping) or not isinstance(samples, Iterable):
-        raise BatchError(f"each group must be a list of samples, not a {type(samples).__name__}")
+        raise BatchError(f"each group must be a list of samples, not this {type(samples).__name__}")
     return samples if type(samples) is Table else as_list(samples)
 
 

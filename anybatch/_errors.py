@@ -138,10 +138,11 @@ def newer_release(stored: str, what: str) -> BatchError:
 def offer(built: BatchError, fixes: Sequence[Fix]) -> None:
     """Set the fixes of an error from `fault`, and its message."""
     lines = _table([(as_arguments(fix.options), fix.effect) for fix in fixes], gap=3)
+    preamble = built._preamble if lines else built._preamble.removesuffix("Otherwise:").rstrip()
     if built.samples:
         lines.append("To find such samples in the whole dataset: anybatch.diagnose(dataset)")
     built._fixes = tuple(fixes)
-    built.args = ("\n".join([built._preamble, *lines]),)
+    built.args = ("\n".join([preamble, *lines]),)
 
 
 def grouped(labels: Iterable[Hashable], samples: Iterable[int]) -> dict[str, list[int]]:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from anybatch._columns import errors
 from anybatch._columns.tree import ROW_MASK, Branch, Gapped, Node, Nothing, Slot
+from anybatch._options.rules import Concat
 from anybatch._options.sites import Site
 from anybatch._trees.containers import is_record
 
@@ -36,9 +37,14 @@ def arranged(branch: Branch, additions: Additions) -> Branch:
         return _with_declared_fields_filled(branch, additions)
     fields = {key: node for key, node in branch.children.items() if not _is_dropped(node)}
     children = dict(fields) if branch.container[0] in (tuple, list) else {}
+    shared = set()
     for key, node in fields.items():
         children[key] = node
         for name, added in _added_by(branch, key, additions):
+            if _counts_a_lists_items(added):
+                if name in shared:
+                    continue
+                shared.add(name)
             children[_free_key(branch, added, name, ChainMap(children, fields))] = added.slot
     return branch._replace(children=children)
 
@@ -69,6 +75,13 @@ def _added_by(branch: Branch, key: Any, additions: Additions) -> list[tuple[Any,
     site = branch.site if branch.bare else branch.site.child(key)
     own = additions.get(site.trail, ())
     return [(f"{key}_{one.slot.what}" if one.name is True else one.name, one) for one in own]
+
+
+def _counts_a_lists_items(added: AddedKey) -> bool:
+    """Tell whether all keys of a list of mappings would add the same array, by the list's rule."""
+    site = added.owner
+    is_inherited = bool(site.listed) and site.ruled_at != site.path and not site.level
+    return is_inherited and type(site.rule) is Concat and site.rule.axis == 0
 
 
 def _free_key(branch: Branch, added: AddedKey, name: Any, taken: Mapping[Any, Node]) -> Any:

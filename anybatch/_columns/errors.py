@@ -50,7 +50,7 @@ def too_many_samples(indices: Sequence[int], rows: Any, most: int) -> BatchError
 
 
 def unequal_groups(lengths: list[int], row_mask: str | None) -> BatchError:
-    problem = f"comes in groups of {min(lengths)} to {max(lengths)}, which need one number of rows"
+    problem = f"is in groups of {min(lengths)} to {max(lengths)} samples, which need the same rows"
     options = {"rows": max(lengths), "row_mask": row_mask or "row_mask"}
     fix = Fix(options, "add filler rows, and mark the real ones")
     return fault(ShapeError, "", problem, fixes=[fix])
@@ -118,6 +118,25 @@ def missing_in_items(site: Site, indices: Any, kinds: list[str]) -> BatchError:
 def inside_a_kept_list(site: Site, inside: str) -> BatchError:
     problem = f"is a list of mappings that is kept per sample, so nothing reaches {inside!r} in it"
     fixes = [site.fix("read it as a mapping of lists, and pad those", Pad())]
+    return fault(StructureError, site.path, problem, fixes=fixes)
+
+
+def keys_out_of_step(path: str, keys: list[Site]) -> BatchError:
+    problem = "is a list of mappings whose keys would be cut or padded in different places"
+    by_rule = {repr(site.rule): site.path for site in keys}
+    lines = [f"  {field_name(key)} is under {rule}" for rule, key in list(by_rule.items())[:5]]
+    advice = f"Give all keys the same side, limit and truncate, as one rule for {path!r} does."
+    return fault(StructureError, path, problem, advice="\n".join([*lines, advice]))
+
+
+def only_some_keys_joined(site: Site, joined: Site) -> BatchError:
+    problem = (
+        f"is a list of mappings in which {joined.path!r} is concatenated, but not all keys are"
+    )
+    fixes = [
+        Fix.rule(site.path, Concat(), "concatenate the other keys too"),
+        drop_fix(f"{site.path}.*", "leave the other keys out"),
+    ]
     return fault(StructureError, site.path, problem, fixes=fixes)
 
 
@@ -342,7 +361,8 @@ def name_in_use(owner: Site, what: str, name: str, field: str | None) -> BatchEr
     problem = f"can't add {what} as {name!r}: that key is in use"
     advice = f"Give {what}= another name"
     if field is None:
-        return fault(StructureError, owner.path, problem, advice=f"{advice}.")
+        advice += ", or True if the rule is for several fields."
+        return fault(StructureError, owner.path, problem, advice=advice)
     fix = drop_fix(field, "drop the samples' own")
     return fault(StructureError, owner.path, problem, advice=f"{advice}, or:", fixes=[fix])
 

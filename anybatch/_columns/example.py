@@ -18,6 +18,7 @@ from anybatch._errors import BatchError
 from anybatch._options.options import Options
 from anybatch._options.rules import Drop
 from anybatch._options.sites import Site
+from anybatch._storage.store import Selection
 from anybatch._trees.containers import Container, is_record, split
 from anybatch._trees.kept import copied
 from anybatch._trees.kinds import ABSENT, EMPTY, GAP, KEPT, NONE, kind_of
@@ -210,8 +211,10 @@ class ExampleReader(Reader):
         if container[0] in (tuple, list) and values and keys != own_keys:
             raise errors.length_unlike_the_example(site.path, len(keys), len(own_keys), holders)
         places = {key: place for place, key in enumerate(keys)}
-        absent = [ABSENT] * len(holders.indices)
-        own_parts = [parts[places.pop(key)] if key in places else absent for key in own_keys]
+        own_parts = [
+            parts[places.pop(key)] if key in places else _lacking(site.child(key), values, holders)
+            for key in own_keys
+        ]
         for key in sorted(places, key=str):
             if type(site.child(key).rule) is not Drop:
                 rows = zip(holders.indices, parts[places[key]], strict=True)
@@ -226,6 +229,13 @@ class ExampleReader(Reader):
         own = self.own_values[site.trail]
         value = [own[0]] if are_listed(own) else own[0]
         return errors.unlike_the_example(site.path, value, values, holders.indices)
+
+
+def _lacking(site: Site, containers: Any, holders: Holders) -> Any:
+    """Return the values of a key that no container has. In a list, each mapping gets a `None`."""
+    if are_listed(containers) and site.missing != "error":
+        return Selection(containers.store.lacking, containers.rows)
+    return [ABSENT] * len(holders.indices)
 
 
 def _stands_for(container: Container, expected: Container) -> bool:

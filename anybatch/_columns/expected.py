@@ -19,6 +19,8 @@ def as_expected(column: Column, expected: Column) -> Column:
         column = column.emptied((0,) * expected.rank)
     elif not column.dtypes and column.largest[-1:] == (0,) and column.rank < expected.rank:
         column = _with_more_axes(column, expected.largest[column.rank :])
+    elif not column.dtypes and column.masked and column.rank < expected.rank:  # as `[None]` is
+        column = _with_null_lists(column, expected)
     if column.rank != expected.rank:
         raise errors.rank_unlike_the_example(column, expected.rank)
     if column.dtypes and expected.dtypes and family(column.dtype) != family(expected.dtype):
@@ -38,6 +40,15 @@ def _with_more_axes(column: Column, sizes: tuple[int, ...]) -> Column:
         largest=(*column.largest, *sizes),
         shapes=shapes,
         nested=False,
+    )
+
+
+def _with_null_lists(column: Column, expected: Column) -> Column:
+    """Give lists that hold only `None` the example's other axes. No cell there is real."""
+    sizes = expected.largest[column.rank :]
+    shapes = np.hstack([column.shapes, np.tile(sizes, (len(column.shapes), 1))])
+    return column._replace(
+        smallest=(*column.smallest, *sizes), largest=(*column.largest, *sizes), shapes=shapes
     )
 
 

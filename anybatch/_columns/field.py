@@ -13,7 +13,7 @@ from anybatch._columns import bulk, errors
 from anybatch._columns.columns import Column, Holders
 from anybatch._columns.items import capped, split_into_items
 from anybatch._columns.limits import Room
-from anybatch._columns.lists import read_lists
+from anybatch._columns.lists import read_lists, read_lists_and_tuples
 from anybatch._columns.parts import types_of
 from anybatch._columns.selected import read_selection
 from anybatch._columns.sources import read_one_by_one
@@ -89,6 +89,8 @@ def _bulk_reader(types: tuple[type, ...]) -> _Reader | None:
         return None
     if issubclass(types[0], Store):
         return read_selection
+    if set(types) == {list, tuple}:
+        return read_lists_and_tuples
     if list in types:
         others = tuple(cls for cls in types if cls is not list)
         read_others = _bulk_reader(others)

@@ -13,7 +13,8 @@ from anybatch._dtypes.casts import assign, first_changed
 from anybatch._dtypes.join import join
 from anybatch._errors import BatchError, DTypeError
 from anybatch._storage.arrow import read_arrow
-from anybatch._trees.kinds import Rows
+from anybatch._trees.kinds import NUMERIC, Rows, kind_of
+from anybatch._trees.paths import MAX_DEPTH
 
 
 def read_foreign(value: Any) -> tuple[NDArray[Any] | Rows, Labels]:
@@ -64,6 +65,18 @@ def table_columns(value: Any) -> dict[Any, Any] | None:
         names = [name for name, _ in named]
         raise BatchError(f"the table has several columns named {max(names, key=names.count)!r}")
     return columns
+
+
+def unpacked(item: Any, depth: int = 0) -> Any:
+    """Turn the object arrays in which tables hand over nested lists back into lists."""
+    if depth > MAX_DEPTH:
+        return item  # the reader reports it
+    if type(item) is dict:
+        return {key: unpacked(value, depth + 1) for key, value in item.items()}
+    if not (isinstance(item, np.ndarray) and item.dtype.kind == "O" and item.ndim):
+        return item
+    items = [unpacked(value, depth + 1) for value in item]
+    return Rows(items) if items and all(kind_of(value) in NUMERIC for value in items) else items
 
 
 def _indexes(value: Any) -> dict[int, Any]:

@@ -29,20 +29,47 @@ def read_lists(
     read = kernel.read_lists(values)
     if read is None and read_arrays:
         return _arrays_and_empty_lists(read_arrays, site, holders, values, room)
-    if read is None or (read[3] and not read_arrays):
+    if read is None:
         return _level_by_level(site, holders, values, room)
     flat, starts, shapes, left_out = read
     if shapes.shape[1] > 1:
         shapes[shapes[:, 0] == 0, 1:] = UNKNOWN_SIZE
-    if left_out and read_arrays:
+    if left_out:
         rest = [values[place] for place in (starts < 0).nonzero()[0].tolist()]
-        arrays = None if list in map(type, rest) else read_arrays(site, holders, rest, room)
+        if list not in map(type, rest) and read_arrays:
+            arrays = read_arrays(site, holders, rest, room)
+        elif (odd := _odd_lists(rest, flat.dtype)) is not None:
+            arrays = bulk.numpy_arrays(site, holders, odd, room)
+        else:
+            return None if read_arrays else _level_by_level(site, holders, values, room)
         return arrays and _beside_arrays(arrays._replace(values=values), flat, starts, shapes)
     source = Ragged(Chunks.of([flat]), starts, with_known_sizes(shapes, site))
     column = ragged(site, holders, values, source)
     if column.smallest == column.largest:
         return bulk.dense(site, holders, values, flat.reshape(len(values), *column.largest))
     return column
+
+
+def _odd_lists(lists: list[Any], dtype: np.dtype[Any]) -> list[Any] | None:
+    """Return flat lists as arrays, if only NumPy's scalars of the others' dtype make them odd."""
+    plain = {dtype.type, type(dtype.type().item())}
+    if not all(type(one) is list and plain.issuperset(kernel.types(one)) for one in lists):
+        return None
+    try:
+        return [np.array(one, dtype) for one in lists]
+    except OverflowError:
+        return None
+
+
+def read_lists_and_tuples(
+    site: Site, holders: Holders, values: list[Any], room: Room
+) -> Column | None:
+    """Read lists and tuples, if a rule lets the tuples count as lists."""
+    if not (site.matched and site.depth):
+        return None
+    lists = [list(value) if type(value) is tuple else value for value in values]
+    column = read_lists(None, site, holders, lists, room)
+    return column and column._replace(values=values)
 
 
 def _level_by_level(site: Site, holders: Holders, values: list[Any], room: Room) -> Column | None:

@@ -8,6 +8,8 @@ import numpy as np
 
 from anybatch._columns import errors
 from anybatch._columns.columns import Holders
+from anybatch._columns.foreign import unpacked
+from anybatch._columns.interchange import is_arrow
 from anybatch._columns.limits import Room
 from anybatch._columns.parts import Uneven, take_apart
 from anybatch._kernel import kernel
@@ -15,6 +17,7 @@ from anybatch._kernel.sources import Chunks, Sizes
 from anybatch._options.rules import Drop
 from anybatch._options.sites import Site
 from anybatch._storage.arrays import Arrays
+from anybatch._storage.arrow import arrow_store
 from anybatch._storage.lists import Lists, Offsets, as_mapping_of_lists, flattened, innermost
 from anybatch._storage.store import Fields, Objects, Selection, Store, as_array, with_nulls
 from anybatch._trees.containers import DICT
@@ -54,7 +57,8 @@ def leads_to_a_mapping(items: Any) -> bool:
 
 def of_empty_lists(keys: Iterable[Hashable], values: list[Any]) -> Selection:
     """Return lists of mappings that are all empty as mappings with these keys."""
-    fields = Fields(DICT, dict.fromkeys(keys, Objects(values)), _depth(values))
+    empty = Objects(values)
+    fields = Fields(DICT, dict.fromkeys(keys, empty), _depth(values), empty)
     return Selection(fields, range(len(values)))
 
 
@@ -83,13 +87,30 @@ def _first_kind(items: Any, depth: int, seen: set[int]) -> str | None:
 
 def _from_lists(site: Site, holders: Holders, values: list[Any], room: Room) -> Any:
     """Return lists of mappings as a selection of mappings, and any other values as they are."""
-    if not values or type(values[0]) is not list or not leads_to_a_mapping(values):
+    if not values:
         return values
-    if kernel.types(values) != (list,):
+    own = list(map(_as_a_list, values)) if _may_hold_mappings(values[0]) else values
+    if type(own[0]) is not list or not leads_to_a_mapping(own) or kernel.types(own) != (list,):
         return values
-    lists = _opened(site, np.asarray(as_array(holders.indices)), values, room, site.depth)
+    lists = _opened(site, np.asarray(as_array(holders.indices)), own, room, site.depth)
     fields = lists and as_mapping_of_lists(lists)
     return Selection(fields, range(len(values))) if fields else values
+
+
+def _may_hold_mappings(value: Any) -> bool:
+    """Tell whether a value may be a list of mappings as pandas, `datasets` or pyarrow gives it."""
+    if type(value) is np.ndarray:
+        return value.dtype.kind == "O" or value.shape == (0,)
+    return type(value) is not list and is_arrow(value)
+
+
+def _as_a_list(value: Any) -> Any:
+    """Return an array of mappings as a list, and any other value as it is."""
+    if type(value) is np.ndarray:
+        return [] if value.shape == (0,) else unpacked(value)
+    if is_arrow(value) and type(innermost(store := arrow_store(value))) is Fields:
+        return store.values(range(len(value)))
+    return value
 
 
 def _opened(site: Site, indices: Sizes, items: list[Any], room: Room, depth: int) -> Store | None:

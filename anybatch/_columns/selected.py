@@ -188,7 +188,7 @@ def _typed(items: list[Any], room: Room, takes_nulls: bool) -> Selection | None:
         store: Any = python_lists(items) if count < _MOST_ITEMS and room.take_items(count) else None
     elif len(types) == 1 and issubclass(types[0], np.generic) and number_kind(items[0].dtype):
         store = Arrays.of(np.array(items, items[0].dtype))
-    elif {bool, int, float}.issuperset(types):
+    elif (types or present is not None) and {bool, int, float}.issuperset(types):
         (numbers,) = kernel.read_numbers([items])
         store = None if numbers is None else Arrays.of(numbers)
     else:

@@ -12,7 +12,7 @@ from anybatch._columns.columns import Column, Columns, Holders
 from anybatch._columns.field import read_array, read_field, without_none
 from anybatch._columns.kinds import kinds_of
 from anybatch._columns.limits import Room
-from anybatch._columns.links import check_patterns_in_records, link_at, require
+from anybatch._columns.links import check_kept_list, check_opened_list, link_at, require
 from anybatch._columns.parts import Uneven, look_of, take_apart, types_of
 from anybatch._columns.records import are_listed, of_empty_lists, prepared
 from anybatch._columns.tree import (
@@ -246,6 +246,8 @@ class Reader:
 
     def _whole(self, site: Site, values: list[Any], holders: Holders) -> Node:
         """Take the values as they are: for a per-sample list, for `Same` or for a function."""
+        if not site.whole:
+            check_kept_list(site, values, self.options)
         taken, columns = taken_whole(site, holders, values, self.room)
         self.finds.append(Find(WHOLE, site, types_of(values)))
         self.repeatable &= not getattr(site.rule, "convert", False)
@@ -274,7 +276,7 @@ class Reader:
         self.finds[step] = Find(OPEN, site, look, [p for p in order if keys[p] in visited])
         self.repeatable &= look is not None and type(parts) is not Uneven
         if are_listed(values):
-            check_patterns_in_records(site, self.nodes, self.options)
+            check_opened_list(branch, values.store.listed, self.fields, self.nodes, self.options)
         return branch
 
     def _visited_keys(self, site: Site, keys: tuple[Hashable, ...]) -> Collection[Hashable]:
@@ -304,7 +306,7 @@ class Reader:
             if static and keys[number] in static:
                 child = child.static
             elif are_listed(values):
-                child = child.in_records
+                child = child.in_records(values.store.listed, self.sites)
             node = self._visit(child, parts[number], holders)
             children[keys[number]] = self.nodes[child.path] = node
         branch = Branch(site, place, container, children)

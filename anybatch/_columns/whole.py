@@ -17,9 +17,9 @@ from anybatch._columns.limits import Room
 from anybatch._dtypes.join import join
 from anybatch._kernel import kernel
 from anybatch._options.fixes import keep_fix
-from anybatch._options.rules import Keep, Same, truncations
+from anybatch._options.rules import Keep, Same
 from anybatch._options.sites import Site
-from anybatch._trees.kept import all_immutable, copied
+from anybatch._trees.kept import all_immutable, copied, snapshot
 from anybatch._trees.kinds import ABSENT, EMPTY, KEPT, kind_of, sole_kind
 from anybatch._trees.paths import OverLimit, child_path
 
@@ -48,9 +48,9 @@ def taken_whole(
         return values, []
     if site.named and not site.whole and (cls := closed_class(values)):
         raise errors.closed_class(site.path, cls, f"{site.rule!r} can't batch it", holders.indices)
-    if site.in_a_list:  # its entries must stay beside those of the arrays
-        for axis, limit in truncations(site.rule).items():
-            values = [cut(value, axis, *limit) for value in values]
+    if site.listed:  # its entries must stay beside those of the arrays
+        for number, axis in enumerate(site.item_axes(site.listed)):
+            values = [cut(value, number, *axis.cut) for value in values] if axis.cut else values
     return _kept_copies(site, values, holders, room)
 
 
@@ -123,7 +123,7 @@ def _shared(site: Site, values: list[Any], holders: Holders) -> Any:
         try:
             alike = next((indices for known, indices in sorts if same(known, value)), None)
             if alike is None:
-                sorts.append((copied(value, site.depth), alike := []))
+                sorts.append((snapshot(value, site.depth), alike := []))
         except OverLimit as limit:
             raise limit.error(site.path, [index]) from None
         except Exception as error:

@@ -8,7 +8,13 @@ Its errors become the problems of the `report` (`findings`), and its fixes the o
 from typing import Any
 
 from anybatch._diagnose.advisor import Advisor
-from anybatch._diagnose.findings import field_problems, listed_fields, sample_problems, summary
+from anybatch._diagnose.findings import (
+    field_problems,
+    item_notes,
+    listed_fields,
+    sample_problems,
+    summary,
+)
 from anybatch._diagnose.loading import load
 from anybatch._diagnose.reading import Reader
 from anybatch._diagnose.report import Note, Report
@@ -46,10 +52,12 @@ def diagnose(dataset: Any, *, limit: int | None = None, to: Target | None = None
     advisor = Advisor(survey, to)
     report = Report()  # a constructor with arguments would be public, and so fixed for good
     report._count, report.fields, report.problems = survey.count, {}, list(sample_problems(survey))
+    report.notes = []
     for field in listed_fields(survey.root):
         report.fields[field.path] = summary(field)
         report.problems += field_problems(field, advisor.verdict(field))
+        report.notes += item_notes(field, advisor.verdict(field), report.fields[field.path])
     report.options, remarks = advisor.advise()
     report.problems += [remark for remark in remarks if not isinstance(remark, Note)]
-    report.notes = [remark for remark in remarks if isinstance(remark, Note)]
+    report.notes += [remark for remark in remarks if isinstance(remark, Note)]
     return report

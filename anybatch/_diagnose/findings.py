@@ -6,13 +6,15 @@ from collections.abc import Iterable, Iterator
 
 from anybatch._diagnose.counts import Axis, Samples, few_off, union
 from anybatch._diagnose.judge import Verdict
-from anybatch._diagnose.report import Field, Problem
+from anybatch._diagnose.report import Field, Note, Problem
 from anybatch._diagnose.survey import FieldSurvey, Group, Survey, samples_by, samples_in
 from anybatch._diagnose.values import Form
-from anybatch._errors import shorten
-from anybatch._trees.kinds import ARRAY, EMPTY, GAP, LIST, TUPLE
+from anybatch._errors import as_arguments, shorten
+from anybatch._options.rules import Concat, Pad
+from anybatch._trees.kinds import ARRAY, EMPTY, GAP, LIST, NONE, TUPLE
 
 _MOST_ALTERNATIVES = 3
+_MOST_PADDING = 0.5
 
 
 def listed_fields(field: FieldSurvey) -> Iterator[FieldSurvey]:
@@ -64,6 +66,26 @@ def field_problems(field: FieldSurvey, verdict: Verdict) -> Iterator[Problem]:
         found = [(f"has too many different {field.too_many} to follow", field.not_followed)]
         found += [*_refused(field, verdict), *_off(field, verdict.accepted)]
     return (problem(field.path, text, samples) for text, samples in found if samples.count)
+
+
+def item_notes(field: FieldSurvey, verdict: Verdict, listed: Field) -> Iterator[Note]:
+    """Yield the rule that gives each item of a field a row, where that suits it better."""
+    groups = [group for group in verdict.accepted if group.form.kind not in (GAP, NONE)]
+    if not field.parent or verdict.refused:
+        return
+    if groups and all(one.form.holding == "dict" or one.form.kind is EMPTY for one in groups):
+        rule, text = Concat(index=True), "is a list of mappings. For arrays of their keys"
+        suits = any(one.form.holding for one in groups)
+    else:
+        rule = Concat(index=True, inner=Pad())
+        text = f"is {listed.padding:.0%} padding under Pad. For a row for each item"
+        ragged = [axis.is_ragged() for axis in _listed_axes(field)]
+        is_nested = any(ragged[1:]) or any(one.form.ragged_inside for one in groups)
+        suits = listed.padding > _MOST_PADDING and any(ragged[:1]) and is_nested
+        suits = suits and verdict.takes(groups, rule)
+    if suits:
+        code = as_arguments({"rules": {field.path: rule}})
+        yield Note(field.path, f"{text}, give {code}", count=0, samples=())
 
 
 def problem(path: str, description: str, samples: Samples) -> Problem:

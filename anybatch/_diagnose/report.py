@@ -79,8 +79,8 @@ class Report:
             `ragged` and `padding`.
         problems: What is wrong, each with `path`, `description`, `count` and `samples`. A field
             that is ragged by nature is not a problem.
-        notes: With `to`, what the target changes and what would make a compiled step compile
-            again, each with `path` and `description`.
+        notes: Rules that may suit nested values better. With `to`, also what the target changes
+            and what would make a compiled step compile again. Each has `path` and `description`.
         options: Keyword arguments for a `Batcher` that takes any of the samples together. Without
             `to`, they never drop, cut or round a value.
     """

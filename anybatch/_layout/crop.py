@@ -65,7 +65,10 @@ def _check_fit(
     )
     if not sizes_fit or shape[:batch_axes] != placement.shape[:batch_axes]:
         problem = f"is {placement.shape}, so {shape} can't be cut like it on axes {tuple(strides)}"
-        advice = "Negative axes= count from the end, and stride= says how much smaller an array is."
+        advice = (
+            "Negative axes= count from the end, and stride= says how much smaller an array is. "
+            "For one result for each sample or item, give axes=()."
+        )
         raise fault(ShapeError, path, problem, advice=advice)
 
 

@@ -23,6 +23,7 @@ from typing import Any
 import numpy as np
 
 from anybatch._columns.columns import Column, Columns, Levels, Nest
+from anybatch._columns.foreign import to_numpy
 from anybatch._columns.items import capped, cut
 from anybatch._columns.sources import read_one_by_one
 from anybatch._columns.tree import Branch, Gapped, Kept, Node, Nothing, Shared, Slot
@@ -190,7 +191,9 @@ def _holding(counts: Column) -> Runs:
     def form(value: Any) -> tuple[Any, ...]:
         if isinstance(value, list | tuple):
             return ("tuple" if isinstance(value, tuple) else "list",)
-        array = value if owner_of(value) else np.asarray(value)
+        array = value if owner_of(value) else to_numpy(value)
+        if isinstance(array, list) or array.dtype == object:  # its items may differ in shape
+            return ("list",)
         return "array", dtype_of(array), tuple(array.shape[1:])
 
     return _runs([form(value) for value in counts.values])

@@ -96,6 +96,9 @@ def _containers(
     for key in {**records, **children}:
         below = child_path(path, key)
         if key not in records:  # it was put into the batch later
+            if record.get("listed"):
+                advice = "Take it out, and cut it with layout.crop."
+                raise fault(StructureError, below, "was put into a list of mappings", advice=advice)
             every_row = split_rows(children[key], below, layout._rows, len(layout))
             columns[key] = [every_row[row] for row in rows]
         elif key in children and (records[key]["kind"] != "added" or records[key]["gaps"]):

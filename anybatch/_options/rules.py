@@ -381,20 +381,6 @@ def for_axis(option: Any, number: int) -> Any:
     return option[number] if isinstance(option, tuple) else option
 
 
-def truncations(rule: Rule) -> dict[int, tuple[int, str]]:
-    """Return the axes of a sample that a rule truncates, each with its size and the end to cut."""
-    found: dict[int, Any] = {}
-    for level, one in enumerate(levels(rule)):
-        if type(one) is Concat and one.truncate and one.axis >= 0:
-            found[level + one.axis] = one.max_length, one.truncate
-        elif type(one) is Pad and one.truncate:
-            for number, axis in enumerate(as_tuple(one.axes or 0)):
-                sizes = [for_axis(one.size, number), for_axis(one.max_size, number)]
-                sizes = [size for size in [*sizes, *(one.buckets or ())[-1:]] if size is not None]
-                found |= {level + axis: (min(sizes), one.truncate)} if axis >= 0 else {}
-    return found
-
-
 def free_axes(rule: Rule) -> Any:
     """Return the axes on which a rule lets samples differ, as it gives them. `None` is all."""
     if isinstance(rule, Pad):

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from anybatch._errors import BatchError, Fix
+from anybatch._options.item_axes import ItemAxis, item_axes
 from anybatch._options.rules import (
     ArrayRule,
     Concat,
@@ -17,6 +18,7 @@ from anybatch._options.rules import (
     added_keys,
     changed,
     levels,
+    linked_to,
 )
 from anybatch._trees.paths import Loose, Patterns, prefixes
 
@@ -31,6 +33,7 @@ class Site:
         trail: The paths from the whole sample down to here. Unlike `path`, no other site has it.
         depth: The number of steps below the whole sample.
         rule: That of the deepest pattern that matches, or the default.
+        ruled_at: The path at which that pattern matches.
         matched: Whether a rule's pattern matches this very path, and not just one above it.
         named: Whether that pattern has no wildcard.
         explicit: Whether the rule comes from any pattern, and so is not the default.
@@ -38,7 +41,7 @@ class Site:
         whole: Whether a value here is taken as it is: kept, dropped, shared or given to a function.
         alone: Whether this stands for one array inside a kept value, which gets no batch axis.
         takes_records: Whether a list of mappings here is read as a mapping of lists.
-        in_a_list: Whether this is a field of such a list.
+        listed: If this is a key of such a list, how many lists deep it lies. Else 0.
         takes_nulls: Whether `None` in a list of numbers here is a masked cell.
         inner: The site of the items here, if the rule has an `inner` one. It has the same path.
         outer: For such a site, the one around it.
@@ -60,6 +63,7 @@ class Site:
         self.trail: tuple[str, ...] = (*parent.trail, path) if parent else ()
         self.depth = len(self.trail)
         self.matched = own_rule is not None
+        self.ruled_at: str = parent.ruled_at if parent and not self.matched else path
         self.named = path in rules.exact
         self.explicit: bool = self.matched or bool(parent and parent.explicit)
         inherited_rule = parent.rule if parent else default
@@ -68,7 +72,8 @@ class Site:
         self.missing: str = modes.get(path) or inherited_mode
         always_a_list = parent is not None and modes.exact.get(path) == "keep"
         self.whole = always_a_list or not isinstance(self.rule, ArrayRule)
-        self.alone = self.in_a_list = False
+        self.alone, self.listed = False, 0
+        self._leader: Pad | None = None  # for a key of a list, the rule that its `like` names
         self.takes_records = bool(parent and not self.whole and keys.get(path))
         masks = type(self.rule) is Pad and bool(self.rule.mask)
         has_items = type(self.rule) is Concat and self.rule.inner is not None
@@ -83,8 +88,9 @@ class Site:
 
     def _take(self, rule: Any) -> None:
         """Make a rule this site's own, with all that follows from it."""
-        for derived in ("scalar_rule", "inside_kept", "in_records", "static"):
+        for derived in ("scalar_rule", "inside_kept", "static"):
             vars(self).pop(derived, None)
+        self._in_records: dict[int, Site] = {}
         self.rule, self.added = rule, added_keys(rule)
         self.inner: Site | None = None
         self.reshapes = type(rule) is Concat and (rule.inner, rule.max_length) != (None, None)
@@ -103,15 +109,27 @@ class Site:
         """Return the fix that gives this site another rule, or its own with other arguments.
 
         Under `inner`, the fix has the rules around it too. If those refuse it, as when two would
-        add the same key, it has no options, and `fit_fixes` leaves it out.
+        add the same key, it has no options, and `fit_fixes` leaves it out. So it is if one key of a
+        list of mappings would no longer be cut like the others.
         """
+        is_own_rule = rule is None
         try:
             rule = changed(rule or self.rule, **arguments)
         except BatchError:
             return Fix({}, effect)
         if self.outer:
             return self.outer.fix(effect, inner=rule)
+        if self.listed and self._cuts(rule) != self._cuts(self.rule):
+            for_all_keys = is_own_rule and self.ruled_at != self.path
+            return Fix.rule(self.ruled_at, rule, effect) if for_all_keys else Fix({}, effect)
         return Fix.rule(self.path, rule, effect)
+
+    def item_axes(self, rank: int) -> list[ItemAxis]:
+        """For a key of a list of mappings, return how its rule treats the axes of the lists."""
+        return item_axes(self.rule, self._leader, rank)[: self.listed]
+
+    def _cuts(self, rule: Any) -> list[tuple[int, str] | None]:
+        return [axis.cut for axis in item_axes(rule, self._leader, self.listed)]
 
     def child(self, key: Hashable) -> "Site":
         """Return the site one step below. It is mostly, but not always, the same object."""
@@ -156,14 +174,17 @@ class Site:
         site.alone = True
         return site
 
-    @cached_property
-    def in_records(self) -> "Site":
-        """This site for a field of a list of mappings, whose values are lists that make arrays."""
-        site = copy(self)
-        site.matched = site.takes_nulls = site.in_a_list = True
-        site.takes_records = not self.whole
-        site._take(self.rule)
-        return site
+    def in_records(self, listed: int, sites: "Sites") -> "Site":
+        """Return this site for a key of a list of mappings, whose values are lists."""
+        if listed not in self._in_records:
+            site = copy(self)
+            site.matched = site.takes_nulls = True
+            site.listed, site.takes_records = listed, not self.whole
+            if type(self.levels[-1].rule) is Pad and (like := linked_to(self.rule)):
+                site._leader = sites.leader(*like).rule
+            site._take(self.rule)
+            self._in_records[listed] = site
+        return self._in_records[listed]
 
     @cached_property
     def static(self) -> "Site":

@@ -325,12 +325,12 @@ def concatenated_shards(field: FieldSchema, in_groups: bool) -> BatchError:
     if in_groups:
         advice = "Shard only the leading axis, which runs over the groups."
     padded = Pad(axes=None if rule.inner else rule.axis, dtype=rule.dtype)
-    fixes = [field.site.fix("give each sample a row", padded)]
-    return fault(ShapeError, field.site.path, problem, advice=f"{advice} Otherwise:", fixes=fixes)
+    fixes = [] if rule.shift else [field.site.fix("give each sample a row instead", padded)]
+    return fault(ShapeError, field.site.path, problem, advice=advice, fixes=fixes)
 
 
 def undivided_groups(groups: int, shards: int) -> BatchError:
-    problem = f"comes in {groups} groups, which {shards} shards don't divide"
+    problem = f"is in one of {groups} groups, which {shards} shards don't divide"
     advice = "Add empty groups. With rows=, they become filler."
     return fault(ShapeError, "", problem, advice=advice)
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from anybatch._errors import BatchError, field_name
+from anybatch._errors import BatchError, fault, field_name
 from anybatch._kernel import kernel
 from anybatch._kernel.sources import Chunks, Sizes
 from anybatch._storage.arrays import Arrays, rows_of
@@ -49,7 +49,7 @@ def _store(chunks: list[Any], kind: Any, path: str, in_a_list: bool) -> Store:
     chunks = [chunk for chunk in chunks if len(chunk)] or [arrow.nulls(0, kind)]
     if arrow.types.is_null(kind):
         # As an item it must be a number, and bool joins every other.
-        nothing = Arrays.of(np.empty(0, bool)) if in_a_list else Objects([])
+        nothing = Arrays.of(np.zeros(sum(map(len, chunks)), bool)) if in_a_list else Objects([])
         return Nullable(nothing, lambda rows: np.zeros(len(rows), bool))
     if arrow.types.is_run_end_encoded(kind):
         return _runs(chunks, path, in_a_list)
@@ -151,7 +151,10 @@ def _bytes(chunks: list[Any], is_small: bool, path: str, convert: Callable[[Any]
         starts, lengths = spans(rows)
         numbers, firsts = flat.locate(starts)
         places = zip(numbers.tolist(), firsts.tolist(), (firsts + lengths).tolist(), strict=True)
-        return Objects([convert(data[number][start:stop]) for number, start, stop in places])
+        try:
+            return Objects([convert(data[number][start:stop]) for number, start, stop in places])
+        except UnicodeDecodeError as error:
+            raise fault(BatchError, path, f"has text that is not UTF-8: {error}") from None
 
     return Fetched(fetch)
 

@@ -13,6 +13,7 @@ from anybatch._kernel import kernel
 from anybatch._kernel.sources import Chunks, Sizes
 from anybatch._storage.arrays import Arrays
 from anybatch._storage.store import (
+    Fetched,
     Fields,
     Indirect,
     Nullable,
@@ -139,7 +140,8 @@ def as_mapping_of_lists(store: Store) -> Fields | None:
         return column
 
     columns = {key: in_the_lists(column) for key, column in store.columns.items()}
-    return Fields(store.container, columns, listed)
+    nones = Fetched(lambda rows: Objects([None] * len(rows)))
+    return Fields(store.container, columns, listed, in_the_lists(nones))
 
 
 def damaged(path: str, what: str) -> BatchError:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from anybatch._errors import BatchError
 from anybatch._kernel.sources import Sizes
 from anybatch._trees.containers import Container, rebuild
 
@@ -80,9 +81,26 @@ class Objects(Store):
     items: Any
 
     def values(self, rows: Positions) -> list[Any]:
-        if isinstance(rows, range) and type(self.items) is list:
+        if isinstance(rows, range) and type(self.items) is list and rows.stop <= len(self.items):
             return self.items[rows.start : rows.stop]
-        return [self.items[row] for row in as_ints(rows)]
+        try:
+            return [self.items[row] for row in as_ints(rows)]
+        except IndexError:
+            raise BatchError("a column has lost rows since its Table was made") from None
+
+
+@dataclass(eq=False)
+class Texts(Store):
+    """Strings, end to end. A forked worker would copy each Python string that it touches."""
+
+    encoded: bytes
+    offsets: Sizes
+
+    def resolved(self, rows: Positions) -> Selection:
+        places = as_array(rows)
+        spans = zip(self.offsets[places].tolist(), self.offsets[places + 1].tolist(), strict=True)
+        texts = [self.encoded[start:stop].decode(errors="surrogatepass") for start, stop in spans]
+        return Selection(Objects(texts), range(len(texts)))
 
 
 @dataclass(eq=False)
@@ -91,11 +109,13 @@ class Fields(Store):
 
     Attributes:
         listed: If each row stands for a list of mappings, how many lists deep those lie.
+        lacking: For such rows, the column of a key that no mapping has: lists of `None`.
     """
 
     container: Container
     columns: Mapping[Hashable, Store]
     listed: int = 0
+    lacking: Store | None = None
 
     def values(self, rows: Positions) -> list[Any]:
         parts = [column.values(rows) for column in self.columns.values()]

@@ -14,10 +14,11 @@ from anybatch._kernel import kernel
 from anybatch._kernel.sources import Chunks, Ragged
 from anybatch._storage.arrays import Arrays, FrameworkArray, RaggedArrays
 from anybatch._storage.lists import Lists, Offsets, flattened, innermost, offsets_of
-from anybatch._storage.store import Fields, Objects, Store, with_nulls
+from anybatch._storage.store import Fields, Objects, Store, Texts, with_nulls
 from anybatch._trees.containers import container_of, split
+from anybatch._trees.kept import snapshot
 from anybatch._trees.kinds import MAPPING, RECORD, TUPLE, sole_kind
-from anybatch._trees.paths import MAX_FIELDS
+from anybatch._trees.paths import MAX_FIELDS, OverLimit
 
 _DEEPEST = 8  # what lies deeper stays as it is, and may contain itself
 
@@ -29,8 +30,17 @@ def copied_into_columns(samples: Iterable[Any]) -> tuple[Store, int]:
         kind = type(samples).__name__
         raise BatchError(f"from_samples takes samples, not a {kind}. For columns, call Table")
     dataset: Any = samples
-    values = [dataset[i] for i in range(len(dataset))] if _is_map_style(samples) else list(samples)
+    each = map(dataset.__getitem__, range(len(dataset))) if _is_map_style(samples) else samples
+    # A generator or a dataset may reuse one buffer for all its samples.
+    values = list(each if type(each) in (list, tuple) else map(_as_it_is_now, each))
     return _Copier().column(values, 0), len(values)
+
+
+def _as_it_is_now(sample: Any) -> Any:
+    try:
+        return snapshot(sample, 0)
+    except OverLimit:  # a `Batcher` reports it
+        return sample
 
 
 def _is_map_style(samples: Any) -> bool:
@@ -60,6 +70,9 @@ class _Copier:
         if types[0] in (bool, int, float):
             (numbers,) = kernel.read_numbers([values])
             return None if numbers is None else Arrays(Chunks.of([numbers]), were_python=True)
+        if types[0] is str:
+            encoded = [value.encode(errors="surrogatepass") for value in values]
+            return Texts(b"".join(encoded), offsets_of(np.fromiter(map(len, encoded), np.int64)))
         if types[0] is list and depth:  # a sample that is a list is a container
             return self._lists(values, depth)
         if sole_kind(types) in (MAPPING, TUPLE, RECORD):
@@ -110,9 +123,8 @@ def _arrays(values: list[Any]) -> Store | None:
         return None
     if owner and type(owner.emit(np.empty(0, dtypes[0]))) is not type(values[0]):
         return None  # a subclass, whose attributes would be lost
-    if smallest == largest and (
-        owner or largest
-    ):  # NumPy gives the rows of a flat array as scalars
+    # NumPy would give the rows of a flat array as scalars.
+    if smallest == largest and (owner or largest):
         stacked = np.stack(arrays)
         return FrameworkArray(owner.emit(stacked), owner) if owner else Arrays.of(stacked)
     flat, starts = np.concatenate(arrays, axis=None), offsets_of(shapes.prod(axis=1))[:-1]

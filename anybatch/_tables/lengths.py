@@ -51,11 +51,26 @@ def _present_shapes(store: Any, rows: Positions, path: str, below: str, rank: in
         return _of_lists(store, rows, path, rank)
     if type(store) is Fields:
         return one_shape(len(rows), ())
-    shapes = [_shape(value, path, below, rank) for value in store.values(rows)]
-    width = max(map(len, shapes), default=rank)
-    return np.array([(*s, *[0] * (width - len(s))) for s in shapes], np.int64).reshape(
-        len(rows), width
-    )
+    return _of_objects(store.values(rows), path, below, rank)
+
+
+def _of_objects(values: list[Any], path: str, below: str, rank: int) -> Sizes:
+    """Measure Python's objects. One that is `None`, or lacks a key that others have, is empty."""
+    found: dict[int, tuple[int, ...]] = {}
+    lacking = None
+    for row, value in enumerate(values):
+        try:
+            if (shape := _shape(value, path, below, rank)) is not None:
+                found[row] = shape
+        except StructureError as error:
+            lacking = error
+    if lacking and not found:
+        raise lacking
+    width = 0 if () in found.values() else max(map(len, found.values()), default=rank)
+    shapes = np.zeros((len(values), width), np.int64)
+    for row, shape in found.items() if width else ():
+        shapes[row, : len(shape)] = shape
+    return shapes
 
 
 def _of_lists(lists: Lists, rows: Positions, path: str, rank: int) -> Sizes:
@@ -70,17 +85,17 @@ def _of_lists(lists: Lists, rows: Positions, path: str, rank: int) -> Sizes:
     return shapes
 
 
-def _shape(value: Any, path: str, below: str, rank: int) -> tuple[int, ...]:
+def _shape(value: Any, path: str, below: str, rank: int) -> tuple[int, ...] | None:
     """Return the outer bounds of a Python object."""
-    if value is None or not rank:
-        return ()
+    if value is None:
+        return None
     if below and not (isinstance(value, list) and not below.partition(".")[0].isdecimal()):
         children = split(value) if kind_of(value) in CONTAINERS else {}
         key, rest = _step(children, path, below)
         return _shape(children[key], path, rest, rank)
     if not isinstance(value, list | tuple):
         return (
-            (len(value),) if isinstance(value, str | bytes) else tuple(getattr(value, "shape", ()))
+            (len(value),) if isinstance(value, str | bytes | range) else getattr(value, "shape", ())
         )
     inner = [_shape(item, path, below, rank - 1) for item in value] if rank > 1 else []
     return (len(value), *map(max, zip(*filter(None, inner), strict=False)))

@@ -1,14 +1,15 @@
 """Finding the columns of whatever a `Table` is made of, without reading them."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from copy import copy
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from anybatch._columns.awkward import awkward_as_arrow
-from anybatch._columns.foreign import table_columns, to_numpy
+from anybatch._columns.foreign import table_columns, to_numpy, unpacked
 from anybatch._columns.interchange import imported, is_arrow, is_arrow_struct, is_polars_text
 from anybatch._columns.libraries import is_instance
 from anybatch._columns.sparse import is_sparse, sparse_rows
@@ -18,8 +19,8 @@ from anybatch._kernel.sources import Sizes
 from anybatch._storage.arrays import Arrays, FrameworkArray, rows_of
 from anybatch._storage.arrow import arrow_store
 from anybatch._storage.store import Fetched, Fields, Indirect, Nullable, Objects, Store, mapped
-from anybatch._trees.containers import DICT, container_of, split
-from anybatch._trees.kinds import ARRAY, NUMERIC, Rows, kind_of
+from anybatch._trees.containers import DICT, container_of, rebuild, split
+from anybatch._trees.kinds import ARRAY, kind_of
 from anybatch._trees.paths import MAX_DEPTH, TooDeep, child_path
 
 # The arrays of these libraries may lie in a file, and can be indexed by sorted rows.
@@ -27,9 +28,12 @@ _READ_ON_DEMAND = ("h5py", "zarr", "xarray", "dask")
 
 
 def opened(source: Any) -> tuple[Any, Store, int]:
-    """Return a source as it can be opened again, its column of samples, and their number."""
+    """Return a source to open again, its column of samples, and their number.
+
+    The first has containers of its own, so that a worker gets the columns that were opened here.
+    """
     if is_instance(source, "datasets", "Dataset"):
-        return source, _dataset(source), len(source)
+        return copy(source), _dataset(source), len(source)
     if is_instance(source, "torch.utils.data", "TensorDataset"):
         check_plain(source, sys.modules["torch.utils.data"].TensorDataset)
         source = tuple(source.tensors)
@@ -37,12 +41,13 @@ def opened(source: Any) -> tuple[Any, Store, int]:
         given, source = source, imported(awkward_as_arrow(source))  # a stream is read only once
         if not is_arrow_struct(source):
             raise BatchError(
-                f"a Table takes a mapping or a table, not a {type(given).__name__}. "
+                f"a Table takes a mapping or tuple of columns, or a table in memory, not this "
+                f"{type(given).__name__}. For one column, write Table((column,)). "
                 "For samples, call Table.from_samples"
             )
         return source, arrow_store(source), len(source)
     lengths: dict[int, str] = {}
-    store = _store(source, "", 0, lengths)
+    source, store = _opened(source, "", 0, lengths)
     if len(lengths) > 1:
         (few, short), (many, long) = min(lengths.items()), max(lengths.items())
         raise fault(ShapeError, short, f"has {few} rows, but {field_name(long)} has {many}")
@@ -79,23 +84,28 @@ def _columns_in(data: Any) -> dict[Any, Any] | None:
     return split(data) if is_mapping else table_columns(data)
 
 
-def _store(data: Any, path: str, depth: int, lengths: dict[int, str]) -> Store:
+def _opened(data: Any, path: str, depth: int, lengths: dict[int, str]) -> tuple[Any, Store]:
     """Open a container or a column. `lengths` collects each length met, with a path that has it."""
     if depth > MAX_DEPTH:
         raise TooDeep().error(path)
     if is_arrow(data):  # first, since a loader such as Ray's makes a table for each batch
         lengths.setdefault(len(data), path)
-        return arrow_store(data, path)
+        return data, arrow_store(data, path)
     columns = split(data) if isinstance(data, tuple) and not depth else _columns_in(data)
-    if columns is not None:
-        below = {key: child_path(path, key) for key in columns}
-        stores = {key: _store(columns[key], below[key], depth + 1, lengths) for key in columns}
-        return Fields(container_of(data) if isinstance(data, tuple) else DICT, stores)
-    if isinstance(data, list | tuple | range):
+    if columns is None:
+        return data, _column(data, path, lengths)
+    container, sources, stores = container_of(data) if isinstance(data, tuple) else DICT, {}, {}
+    for key, column in columns.items():
+        sources[key], stores[key] = _opened(column, child_path(path, key), depth + 1, lengths)
+    return rebuild(container, sources), Fields(container, stores)
+
+
+def _column(data: Any, path: str, lengths: dict[int, str]) -> Store:
+    if isinstance(data, list | tuple) or not _is_an_array(data):
+        if not isinstance(data, Sequence) or isinstance(data, str | bytes):
+            raise fault(BatchError, path, f"is a single {type(data).__name__}, not a column")
         lengths.setdefault(len(data), path)
         return Objects(data)
-    if not _is_an_array(data):
-        raise fault(BatchError, path, f"is a single {type(data).__name__}, not a column")
     try:
         store, length = _array(data, path)
     except Exception as error:
@@ -146,17 +156,5 @@ def _numpy(array: Any) -> Store:
             return Fetched(lambda rows: rows_of(array[rows]), row_shape=array.shape[1:])
         return Nullable(_numpy(array.data), lambda rows: ~np.ma.getmaskarray(array[rows]))
     if array.dtype.kind == "O":
-        return mapped(Objects(array), lambda item: _unpack(item, 0))
+        return mapped(Objects(array), unpacked)
     return Objects(array) if array.ndim == 1 and array.dtype.kind in "SUT" else Arrays.of(array)
-
-
-def _unpack(item: Any, depth: int) -> Any:
-    """Turn the object arrays in which tables hand over nested lists back into lists."""
-    if depth > MAX_DEPTH:
-        return item  # the reader reports it
-    if type(item) is dict:
-        return {key: _unpack(value, depth + 1) for key, value in item.items()}
-    if not (isinstance(item, np.ndarray) and item.dtype.kind == "O" and item.ndim):
-        return item
-    items = [_unpack(value, depth + 1) for value in item]
-    return Rows(items) if items and all(kind_of(value) in NUMERIC for value in items) else items

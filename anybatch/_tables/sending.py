@@ -5,6 +5,7 @@ import mmap
 import os
 import pickle
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from anybatch._columns.libraries import is_instance
+from anybatch._errors import BatchError
 from anybatch._trees.walk import map_tree
 
 _MAPS = Path("/proc/self/maps")
@@ -45,6 +47,9 @@ def _sent(column: Any) -> Any:
         _ArrowPickler(file).dump(column)
         return _Call(pickle.loads, file.getvalue())
     if is_instance(column, "h5py", "Dataset", "Group"):
+        if column.file.mode != "r":
+            problem = f"{column.file.filename} is open for writing, so a worker can't open it"
+            raise BatchError(f'{problem}. Open it with mode="r"')
         return _Call(_h5py_object, os.path.abspath(column.file.filename), column.name)
     return column
 
@@ -58,7 +63,7 @@ def _sent_array(array: NDArray[Any]) -> Any:
     if not root.flags.forc:
         return array
     is_mapped = isinstance(root.base, mmap.mmap) and getattr(root, "mode", "c") != "c"
-    if is_mapped and root.filename and os.path.exists(root.filename):
+    if is_mapped and root.filename and _is_still_that_file(root):
         memory = _Call(np.memmap, root.filename, np.uint8, "r", root.offset, root.nbytes)
         return _view_of(memory, root.ctypes.data, array)
     low, high = byte_bounds(array)
@@ -66,6 +71,12 @@ def _sent_array(array: NDArray[Any]) -> Any:
         return array
     span = root.ravel("K").view(np.uint8)[low - root.ctypes.data : high - root.ctypes.data]
     return _view_of(span, low, array)
+
+
+def _is_still_that_file(array: Any) -> bool:
+    """Tell whether a memory map's file has been neither deleted nor, as Linux shows, replaced."""
+    is_listed = not _MAPS.exists() or any(array.ctypes.data in m.addresses for m in _mappings())
+    return is_listed and os.path.exists(array.filename)
 
 
 def _view_of(memory: Any, address: int, array: NDArray[Any]) -> _Call:
@@ -88,6 +99,16 @@ class _Mapping(NamedTuple):
     offset: int
 
 
+def _mappings() -> Iterator[_Mapping]:
+    """Yield the mapped parts of files that another process can open by name. Only Linux says."""
+    for line in _MAPS.read_text().splitlines() if _MAPS.exists() else ():
+        span, access, offset, _, _, *name = line.split(maxsplit=5)
+        # A private mapping that can be written may differ from its file.
+        if name and (access[1] != "w" or access[3] == "s") and os.path.isfile(name[0]):
+            addresses = range(*[int(address, 16) for address in span.split("-")])
+            yield _Mapping(addresses, name[0], int(offset, 16))
+
+
 class _ArrowPickler(pickle.Pickler):
     """Writes a buffer that lies in a mapped file as its place there.
 
@@ -97,13 +118,7 @@ class _ArrowPickler(pickle.Pickler):
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
         self._files: dict[str, _Call] = {}
-        self._mappings = []
-        for line in _MAPS.read_text().splitlines() if _MAPS.exists() else ():
-            span, access, offset, _, _, *name = line.split(maxsplit=5)
-            # A private mapping that can be written may differ from its file.
-            if name and (access[1] != "w" or access[3] == "s") and os.path.isfile(name[0]):
-                addresses = range(*[int(address, 16) for address in span.split("-")])
-                self._mappings.append(_Mapping(addresses, name[0], int(offset, 16)))
+        self._mappings = list(_mappings())
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, sys.modules["pyarrow"].Buffer):

@@ -1,7 +1,7 @@
 """A sequence of samples that is stored as columns."""
 
 import operator
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import Any, SupportsIndex, overload
 
 import numpy as np
@@ -73,7 +73,7 @@ class Table(Sequence[Any]):
             return _table(self._source, self._store, rows)
         if isinstance(index, str):
             raise IndexError(f"a table gives rows, not a column such as {index!r}")
-        if isinstance(index, Sequence) or getattr(index, "ndim", 0) > 0:
+        if isinstance(index, Sized) and getattr(index, "ndim", 1) > 0:
             return Table.__getitems__(self, index)
         place = operator.index(index)
         self._check_range(place, place)

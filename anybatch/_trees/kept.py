@@ -4,6 +4,8 @@ from collections import UserDict
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from anybatch._kernel import kernel
 from anybatch._trees.kinds import ARRAY, MAPPING, NUMBERS, Rows, item_kinds, kind_of
 from anybatch._trees.walk import fold, with_children
@@ -21,6 +23,7 @@ def copied(
     depth: int,
     convert: Callable[[str, Any], Any] | None = None,
     number_lists: bool = False,
+    own_arrays: bool = False,
 ) -> Any:
     """Return a value with fresh lists and dicts. Raises `OverLimit`.
 
@@ -29,6 +32,7 @@ def copied(
         depth: How far below the whole sample it lies.
         convert: If given, each array inside is replaced with what this makes of its path and it.
         number_lists: Whether lists of numbers count as arrays for that.
+        own_arrays: Whether NumPy's and torch's arrays are copied too.
     """
 
     def is_array(node: Any) -> bool:
@@ -46,12 +50,25 @@ def copied(
     def on_leaf(path: str, leaf: Any) -> Any:
         if convert and is_array(leaf):
             return convert(path, leaf)
+        if own_arrays and is_array(leaf):
+            return _own(leaf)
         return leaf.copy() if type(leaf) is list else leaf
 
     def on_container(path: str, container: Any, children: dict[Any, Any]) -> Any:
         return with_children(container, children)
 
     return fold(value, is_leaf, on_leaf, on_container, depth=depth)
+
+
+def snapshot(value: Any, depth: int) -> Any:
+    """Return a value that later writes to its containers or arrays don't change."""
+    return copied(value, depth, own_arrays=True)
+
+
+def _own(array: Any) -> Any:
+    if isinstance(array, np.ndarray):
+        return array.copy(order="K")
+    return array.clone() if hasattr(array, "requires_grad") else array
 
 
 def is_number_list(value: Any) -> bool:

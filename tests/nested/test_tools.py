@@ -284,3 +284,120 @@ def test_gradients_reach_the_items_that_are_kept(inner, form, grouped):
     assert made[made != 0].tolist() == leaf[:, 1:].flatten().tolist()
     (made**2 / 2).sum().backward()
     assert leaf.grad.tolist() == (leaf * torch.tensor([[0], [1], [1]])).tolist()
+
+
+# The keys of one list stay together
+
+THREE = xs(
+    [{"id": 1, "t": 1, "k": "a"}, {"id": 2, "t": 2, "k": "b"}, {"id": 3, "t": 3, "k": "c"}],
+    [{"id": 4, "t": 4, "k": "d"}],
+)
+LAST_TWO = Pad(size=2, truncate="left")
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        {"x": LAST_TWO, "x.t": Pad(-100)},
+        {"x": LAST_TWO, "x.t": Pad(size=2, truncate="right")},
+        {"x": Pad(side="left"), "x.t": Pad(-100)},
+        {"x": Concat(max_length=2, truncate="left"), "x.t": Concat(dtype="float32")},
+        {"x.id": LAST_TWO, "x.t": LAST_TWO},
+    ],
+)
+def test_keys_that_would_fall_out_of_step_are_refused(rules):
+    with pytest.raises(ab.StructureError, match=r"'x' .* cut or padded in different places"):
+        ab.batch(THREE, rules=rules)
+
+
+def test_text_is_cut_like_the_leader_of_its_list():
+    samples = [sample | {"i": [0] * len(sample["x"])} for sample in THREE]
+    batch = ab.batch(samples, rules={"i": LAST_TWO, "x": Pad(like="i")})["x"]
+    assert batch["id"].tolist() == [[2, 3], [4, 0]]
+    assert batch["k"] == [["b", "c"], ["d"]]
+
+
+def test_a_fix_that_cuts_one_key_is_offered_for_the_whole_list():
+    with pytest.raises(ab.ShapeError, match=r'"x": Pad\(size=2, truncate="right"\)'):
+        ab.batch(THREE, rules={"x": Pad(size=2)})
+
+
+def test_joining_one_key_is_refused_at_once_and_not_when_counts_differ():
+    samples = xs([{"b": [1.0, 2.0], "c": 1}] * 2)
+    with pytest.raises(ab.StructureError, match=r'"x": Concat\(\)[^$]*"x\.\*": Drop\(\)'):
+        ab.batch(samples, rules={"x.b": Concat()})
+    assert list(ab.batch(samples, rules={"x.b": Concat(), "x.*": Drop()})["x"]) == ["b"]
+
+
+@pytest.mark.parametrize("as_table", [False, True])
+def test_a_key_that_no_mapping_has_gets_filler_for_each_item(as_table):
+    samples = xs([{"id": 1}, {"id": 2}], [{"id": 3}])
+    samples = ab.Table.from_samples(samples) if as_table else samples
+    options = {"missing": "fill", "example": {"x": [{"id": 1, "t": 2, "k": "a", "b": [1, 2]}]}}
+    joined = ab.batch(samples, rules={"x": Concat(inner=Stack())}, **options)["x"]
+    assert joined["t"].tolist() == [0, 0, 0]
+    assert joined["b"].tolist() == [[0, 0]] * 3
+    padded = ab.batch(samples, rules={"x": Pad(-1, mask=True)}, **options)["x"]
+    assert padded["t"].tolist() == [[-1, -1], [-1, -1]]
+    assert padded["b"].shape[:2] == (2, 2)
+    assert not padded["t_mask"].any() and not padded["b_mask"].any()
+    assert (padded["b"] == -1).all()
+    assert padded["k"] == [[None, None], [None]]
+
+
+@pytest.mark.parametrize("pattern", ["x.id", "x.*.id", "x.*"])
+@pytest.mark.parametrize("missing", ["error", "fill"])
+def test_a_rule_inside_a_kept_list_is_never_ignored(pattern, missing):
+    with pytest.raises(ab.StructureError, match="kept per sample, so nothing reaches"):
+        ab.batch(THREE, rules={pattern: Drop()}, missing=missing)
+
+
+def test_a_named_index_is_added_once_for_a_list():
+    batch, layout = ab.batch(THREE, rules={"x": Concat(index="of")}, return_layout=True)
+    assert sorted(batch["x"]) == ["id", "k", "of", "t"]
+    assert batch["x"]["of"].tolist() == [0, 0, 0, 1]
+    assert ab.unbatch(batch, layout) == THREE
+
+
+def test_a_key_put_into_a_list_is_not_split_by_row():
+    batch, layout = ab.batch(THREE, rules={"x": Pad(side="left")}, return_layout=True)
+    batch["x"]["score"] = batch["x"]["id"] * 10
+    with pytest.raises(ab.StructureError, match=r"'x.score' was put into[^$]*layout.crop"):
+        ab.unbatch(batch, layout)
+
+
+def test_arrays_of_mappings_are_opened_like_lists():
+    pa = pytest.importorskip("pyarrow")
+    lists = [[], [{"i": 1, "in": [{"j": 5}]}, {"i": 2, "in": []}], [{"i": 3, "in": [{"j": 6}]}]]
+    frame = pa.table({"x": lists}).to_pandas()
+    rules = {"x": Pad(), "x.in": Pad()}
+    for samples in (frame.to_dict("records"), xs(*[one.values for one in pa.array(lists)])):
+        batch = ab.batch(samples, rules=rules)["x"]
+        assert batch["i"].tolist() == [[0, 0], [1, 2], [3, 0]]
+        assert batch["in"]["j"].tolist() == [[[0], [0]], [[5], [0]], [[6], [0]]]
+
+
+def test_a_ragged_foreign_array_comes_back_as_a_list_of_its_items():
+    pa = pytest.importorskip("pyarrow")
+    for value in (pa.array([[1, 2], [3]]), np.array([np.array([1, 2]), np.array([3])], object)):
+        rules = {"x": Concat(inner=Pad())}
+        (sample,) = ab.unbatch(*ab.batch(xs(value), rules=rules, return_layout=True))
+        assert [item.tolist() for item in sample["x"]] == [[1, 2], [3]]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda n: np.ones((n % 7, 1 + n % 5, 2 + n % 9), bool),
+        lambda n: [[1] * (1 + (n + k) % 9) for k in range(n % 7)],
+        lambda n: [{"id": k} for k in range(n % 7)],
+    ],
+    ids=["instance masks", "histories", "events"],
+)
+def test_diagnose_writes_the_rule_for_items(make):
+    samples = xs(*map(make, range(60)))
+    (note,) = ab.diagnose(samples).notes
+    options = eval(f"dict({note.description.partition('give ')[2]})", vars(ab).copy())
+    batch = ab.batch(samples, **options)
+    index = batch["x_index"] if "x_index" in batch else batch["x"]["id_index"]
+    assert index.tolist() == [n for n in range(60) for _ in range(n % 7)]

@@ -335,3 +335,69 @@ def test_a_list_of_only_none_beside_an_array_is_masked_numbers():
 def test_odd_rows_among_lists_cost_no_call_per_row(odd):
     table = ab.Table({"ids": [[n] * (1 + n % 5) if n % 100 else odd for n in range(2000)]})
     assert_no_call_per_row(table, rules={"ids": ab.Pad(mask=True)}, missing="fill")
+
+
+def test_a_pickle_has_the_columns_that_the_table_was_made_of(tmp_path):
+    np.save(tmp_path / "m.npy", np.arange(4))
+    columns = {"x": np.arange(4), "m": np.load(tmp_path / "m.npy", mmap_mode="r")}
+    table = ab.Table(columns)
+    columns["x"] = np.zeros(4)
+    if sys.platform == "linux":  # where a replaced file shows
+        np.save(tmp_path / "other.npy", -np.arange(4))
+        (tmp_path / "other.npy").replace(tmp_path / "m.npy")
+    batch = ab.batch(pickle.loads(pickle.dumps(table)))
+    assert batch["x"].tolist() == batch["m"].tolist() == [0, 1, 2, 3]
+
+
+def test_from_samples_copies_each_sample_before_it_asks_for_the_next():
+    def steps():
+        sample = {"a": np.zeros(2), "ids": []}
+        for step in range(3):
+            sample["a"][:] = step
+            sample["ids"].append(step)
+            sample["text"] = "é\ud800" * step
+            yield sample
+
+    batch = ab.batch(ab.Table.from_samples(steps())[[2, 0, 1]], pad=True)
+    assert batch["a"].tolist() == [[2, 2], [0, 0], [1, 1]]
+    assert batch["ids"].tolist() == [[0, 1, 2], [0, 0, 0], [0, 1, 0]]
+    assert batch["text"] == ["é\ud800" * 2, "", "é\ud800"]
+
+
+def test_a_list_that_has_shrunk_is_refused():
+    column = [1, 2, 3]
+    table = ab.Table({"a": column})
+    del column[1:]
+    for rows in (table, table[[0, 2]]):
+        with pytest.raises(ab.BatchError, match="has lost rows"):
+            ab.batch(rows)
+
+
+def test_a_shared_value_is_no_view_of_its_column():
+    column = np.ones((3, 2))
+    batch = ab.batch(ab.Table({"x": column}), rules={"x": ab.Same()})
+    column[:] = 5
+    assert batch["x"].tolist() == [1, 1]
+
+
+def test_lengths_of_objects_count_gaps_as_empty_and_refuse_scalars():
+    assert ab.Table({"x": [None, None]}).lengths("x").tolist() == [0, 0]
+    assert ab.Table.from_samples([{"x": [1, 2]}, {"y": 1}]).lengths("x").tolist() == [2, 0]
+    with pytest.raises(ab.ShapeError, match="has rank 0"):
+        ab.Table({"x": [[1], 5]}).lengths("x")
+
+
+def test_arrow_lists_without_a_type_are_like_their_rows():
+    pa = pytest.importorskip("pyarrow")
+    nulls = ab.Table(pa.table({"c": [[None], [None, None]]}))
+    mask = ab.batch(nulls, rules={"c": ab.Pad(mask=True)})["c_mask"]
+    assert mask.tolist() == [[False, False]] * 2
+    empty = ab.Table(pa.table({"c": [[], []]}))
+    assert_same(ab.batch(empty, pad=True), ab.batch(list(empty), pad=True))
+
+
+@pytest.mark.parametrize("odd", [[4, np.int64(5)], (4, 5), [np.int8(4), 5], [4, np.float64(5)]])
+def test_one_odd_list_among_lists(odd):
+    batch = ab.batch(ab.Table({"x": [[1], odd, [2, 3]]}), rules={"x": ab.Pad()})["x"]
+    assert batch.tolist() == [[1, 0], [4, 5], [2, 3]]
+    assert batch.dtype == {np.int8: "i1"}.get(type(odd[0]), np.array(odd).dtype)
