@@ -2,6 +2,9 @@
 
 A pickle names a class by its module and its name, so those must resolve for good. Importing this
 file registers a stand-in for each module that is gone.
+
+Older states are read in `_resuming/older.py`. A class that gained attributes gives them defaults in
+its own `__setstate__`, and the adapters keep the former names of their own.
 """
 
 import sys

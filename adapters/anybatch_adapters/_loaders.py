@@ -18,7 +18,7 @@ _LIBRARIES = (*_TORCH, "datasets", "grain")
 
 
 def check_setup(sampler: object, has_state: bool) -> bool:
-    """Return whether Grain is asking. It may read the sampler only where no process group shows."""
+    """Return whether Grain is the caller. Its workers see no process group, so check it now."""
     return any(running_calls("grain"))
 
 
@@ -46,7 +46,7 @@ def stateful_dataset() -> Any:
 
 
 def hides(dataset: object, iterator: object) -> bool:
-    """Return whether the dataset's `__iter__` yields, or returned something but `iterator`."""
+    """Return whether the loader sees another iterator than this, and so can't save its state."""
     fetcher = _running("fetch")
     if getattr(fetcher, "dataset", None) is dataset:
         return getattr(fetcher, "dataset_iter", iterator) is not iterator

@@ -11,6 +11,11 @@ import torch
 from numpy.typing import NDArray
 
 from anybatch import Adapter, BatchError
+from anybatch_adapters._torch_private import (
+    ignoring_subclasses,
+    no_torch_function,
+    rebuild_subclass,
+)
 from anybatch_adapters._torch_tensors import dense, wrap
 
 # The ways of pickling that send just a tensor's values, class and attributes.
@@ -43,9 +48,7 @@ def recipe(adapter: Adapter, array: Any, carry: Callable[[NDArray[Any]], Any]) -
 def _stand_in_class(adapter: Adapter, stays: bool) -> type[torch.Tensor]:
     class StandIn(torch.Tensor):
         # A tensor computed from a stand-in has to be one only if the parent must move or pin it.
-        __torch_function__: Any = (
-            torch._C._disabled_torch_function_impl if stays else classmethod(_keeping_the_class)
-        )
+        __torch_function__: Any = no_torch_function if stays else classmethod(_keeping_the_class)
 
         def detach(self) -> torch.Tensor:  # Parameter insists on the same class
             return dense(self).detach().as_subclass(StandIn)
@@ -74,11 +77,10 @@ def _keeping_the_class(
             else value
         )
 
-    with torch._C.DisableTorchFunctionSubclass():
+    with ignoring_subclasses():
         return kept(function(*args, **kwargs or {}))
 
 
 def _rebuilt(values: NDArray[Any], cls: type, state: Any, requires_grad: bool) -> torch.Tensor:
-    # Every checkpoint with a tensor subclass names this function, so torch can't drop it.
-    tensor = torch._tensor._rebuild_from_type_v2(wrap, cls, (values,), state)
+    tensor = rebuild_subclass(wrap, cls, (values,), state)
     return tensor.requires_grad_() if requires_grad else tensor

@@ -1,6 +1,5 @@
 """Batches as torch tensors."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from operator import attrgetter
@@ -20,7 +19,6 @@ from anybatch_adapters._torch_devices import (
     made_current,
     must_block,
 )
-from anybatch_adapters._torch_packing import FEWEST, fits_a_block, in_one_transfer
 from anybatch_adapters._torch_private import (
     any_requires_grad,
     in_forward_mode,
@@ -143,8 +141,6 @@ class TorchAdapter(Adapter):
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any] | None:
         if not (self.pin_memory and can_pin()) or self.dtype_for(dtype) is None:
             return None
-        if is_cuda(self.device) and fits_a_block(math.prod(shape) * dtype.itemsize):
-            return None  # it is pinned with the other small arrays
         with made_current(self._destination()):
             tensor = torch.empty(shape, dtype=in_torch(dtype), device="cpu", pin_memory=True)
         array = self.to_host(tensor).view(_Pinned)
@@ -165,9 +161,6 @@ class TorchAdapter(Adapter):
                 return list(map(torch.from_numpy, arrays))
             except TypeError:  # one has a dtype of ml_dtypes
                 pass
-        elif is_cuda(self.device):
-            self._check_loader()
-            return self._move_to_gpu(arrays)
         return list(map(self.emit, arrays))
 
     def emit_beside(self, array: NDArray[Any], resident: Any) -> torch.Tensor:
@@ -176,10 +169,10 @@ class TorchAdapter(Adapter):
 
     def move_ahead(self, arrays: list[Any]) -> tuple[list[Any], Callable[[], None]]:
         if not is_cuda(self.device):
-            return list(map(self._move, arrays)), lambda: None
+            return self._move_all(arrays), lambda: None
         # A sparse or nested tensor can't be handed from one stream to another, so it goes first.
         arrays = [a if isinstance(a, np.ndarray) or is_block(a) else self._move(a) for a in arrays]
-        return on_the_copy_stream(self._move_to_gpu, arrays, self._destination())
+        return on_the_copy_stream(self._move_all, arrays, self._destination())
 
     def place(self, array: Any) -> torch.Tensor:
         self._check_loader()
@@ -226,14 +219,8 @@ class TorchAdapter(Adapter):
         device = self._destination()
         return tensor.to(device, non_blocking=not must_block(tensor, device, pinned_here))
 
-    def _move_to_gpu(self, arrays: list[Any]) -> list[torch.Tensor]:
-        """Move NumPy's arrays and plain tensors, the small ones in one transfer."""
-        small = [place for place, array in enumerate(arrays) if self._can_pack(array)]
-        packed = {}
-        # A subclass may have its own `emit` or `place`.
-        if len(small) >= FEWEST and type(self) is TorchAdapter:
-            packed = dict(zip(small, self._packed([arrays[i] for i in small]), strict=True))
-        return [packed[i] if i in packed else self._move(array) for i, array in enumerate(arrays)]
+    def _move_all(self, arrays: list[Any]) -> list[torch.Tensor]:
+        return list(map(self._move, arrays))
 
     def _move(self, array: Any) -> torch.Tensor:
         if isinstance(array, np.ndarray):
@@ -244,19 +231,6 @@ class TorchAdapter(Adapter):
             moved = moved if type(moved) is cls else moved.as_subclass(cls)
             vars(moved).update(vars(array) | vars(moved))
         return moved
-
-    def _can_pack(self, array: Any) -> bool:
-        if isinstance(array, np.ndarray):
-            return fits_a_block(array.nbytes)
-        if type(array) is not torch.Tensor or not is_block(array) or not array.is_cpu:
-            return False
-        is_values = array.dtype in NATIVE_IN_TORCH and self.on_host(array) and has_memory(array)
-        return is_values and array.is_contiguous() and fits_a_block(array.nbytes)
-
-    def _packed(self, arrays: list[Any]) -> list[torch.Tensor]:
-        values = [a if isinstance(a, np.ndarray) else a.numpy(force=True) for a in arrays]
-        dtypes = [in_torch(array.dtype) for array in values]
-        return in_one_transfer(values, dtypes, self._destination())
 
 
 class _Pinned(np.ndarray[Any, Any]):

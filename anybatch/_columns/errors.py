@@ -223,7 +223,7 @@ def not_arrays(site: Site, values: list[Any], indices: Sequence[int]) -> BatchEr
 def closed_class(path: str, cls: type, consequence: str, indices: Sequence[int] = ()) -> BatchError:
     """`indices` are given if the rule is on the object itself, so that `Keep()` cures it."""
     name = cls.__name__
-    problem = f"is a {name}, which is kept per sample as it is, so {consequence}"
+    problem = f"is of class {name}, which is kept per sample as it is, so {consequence}"
     advice = (
         f"To batch its fields, call anybatch.register({name}, flatten, unflatten), or just "
         f"register({name}) if it is a pytree."

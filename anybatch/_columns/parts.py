@@ -90,7 +90,7 @@ def look_of(types: tuple[type, ...], container: Container, keys: Keys) -> Look |
 
 
 def open_like(look: Look, site: Site, values: Any, holders: Holders) -> Sequence[Any] | None:
-    """Return the values of each key of some containers, or `None` unless they have a look."""
+    """Return the values of each key of some containers, or `None` if their look is another."""
     types = types_of(values)
     if types != look.types:
         return None

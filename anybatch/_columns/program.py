@@ -17,7 +17,7 @@ from anybatch._kernel import kernel
 def follow(
     program: Program, samples: Any, indices: Sequence[int], row_count: int, room: Room
 ) -> Columns | None:
-    """Return the columns of some samples, or `None` as soon as they don't look as a step says.
+    """Return the columns of some samples, or `None` as soon as they fail a step's check.
 
     The steps do what the `Reader` did, in its order and with its functions. They only skip its
     decisions, so they raise the errors that it would.

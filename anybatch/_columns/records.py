@@ -28,7 +28,7 @@ _SMALL_BYTES = 4096
 
 
 def prepared(site: Site, holders: Holders, values: Any, room: Room) -> list[Any] | Selection:
-    """Return one path's values as they are read: as a selection only if that may go in bulk."""
+    """Return one path's values: a `Selection` if they can be read in bulk, and else a list."""
     if type(values) is list:
         return _from_lists(site, holders, values, room) if site.takes_records else values
     if values.present is None:

@@ -32,7 +32,8 @@ _BYTES_PER_LIST, _BYTES_PER_ITEM = 200, 8
 _MOST_NUMBERS_HELD = 1 << 16  # as a list, in one specimen
 _FEW_NUMBERS = 500  # up to which Python finds their range sooner than a `Batcher` reads them
 _PLAIN_NUMBERS = {bool, int, float}
-_BOUNDS = (-(2**53), -(2**31), 0, 2**31, 2**32, 2**53)  # between two, a cast changes all or none
+# A cast treats all integers between two of these alike.
+_BOUNDS = (-(2**53), -(2**31), 0, 2**31, 2**32, 2**53)
 _SEQUENCES = {LIST, TUPLE}
 _NONE = Value(Form(kinds.NONE, "None"))
 

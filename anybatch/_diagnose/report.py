@@ -66,8 +66,7 @@ class Problem:
 class Note(Problem):
     """What a target changes in a field, or what would make a compiled step compile again.
 
-    It holds for the field as a whole, so it names no samples. That it has a class of its own makes
-    a release without notes refuse a stored report that has some.
+    It holds for the field as a whole, so it names no samples.
     """
 
 

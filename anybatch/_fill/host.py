@@ -86,7 +86,7 @@ def _concatenate(
         kernel.concatenate(out, [*sources, out[filler_part].copy()], axis, copies.later)
     if shift:
         copies.finish()
-        assert shift.counts is not None  # only a stored layout lacks them
+        assert shift.counts is not None  # it is `None` only in a stored layout
         if not kernel.shift(real, axis, placement.shapes, shift.offsets, shift.counts):
             real += checked_offsets(real, shift, column, field, target)  # sentinels, or an error
 

@@ -22,7 +22,7 @@ def checked_offsets(
     """
     placement = field.placement
     offsets = placement.per_element(shift.offsets, shift.per_entry)
-    assert shift.counts is not None  # only a stored layout lacks them
+    assert shift.counts is not None  # it is `None` only in a stored layout
     if indices.size and indices.min() < 0:
         offsets = np.where(_sentinels(indices, shift, column, field), 0, offsets)
     beyond = indices >= placement.per_element(shift.counts, shift.per_entry)

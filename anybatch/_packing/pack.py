@@ -5,7 +5,7 @@ from typing import Any, cast
 
 from anybatch._options.arguments import one_of
 from anybatch._packing.options import PackOptions, TooLong
-from anybatch._packing.resumable import ResumableRows, Rows, UntoldRows
+from anybatch._packing.resumable import ResumableRows, Rows, RowsWithoutState
 from anybatch._packing.rows import packed_rows
 from anybatch._packing.segments import Segmenter
 from anybatch._packing.window import Window
@@ -74,4 +74,4 @@ def pack(
     check_iterable("samples", samples)
     rows = packed_rows(Segmenter(options).segments(iter(samples)), Window(options), options)
     # StatefulDataLoader reads from the start and skips only if there is no `state_dict`.
-    return UntoldRows(rows) if resumable is None else cast(Rows, rows)
+    return RowsWithoutState(rows) if resumable is None else cast(Rows, rows)

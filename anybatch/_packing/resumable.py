@@ -76,7 +76,7 @@ class Rows(Generator[Fields, None, None]):
             raise _left_out_of(dataset)
 
 
-class UntoldRows(Rows):
+class RowsWithoutState(Rows):
     """The rows of a `pack` that was not told whether to resume. They refuse to give a state."""
 
     def __init__(self, rows: Generator[Fields, None, None]) -> None:
@@ -164,7 +164,7 @@ class ResumableRows(Rows):
             raise self._source.differs("read again, they have other contents")
 
     def _fingerprint(self, start: _Start) -> int:
-        """Return that of the last segments read, as far as they are read again from a start."""
+        """Return the fingerprint of the last segments that a resume from `start` reads again."""
         mark = 0
         for segment in self._window.latest:
             if segment.number >= start.segment:

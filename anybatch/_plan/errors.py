@@ -149,7 +149,7 @@ def unreadable_counts(counts: Column, reason: BatchError) -> BatchError:
 
 
 def count_needs_value(column: Column, path: str) -> BatchError:
-    problem = f"is shifted by the count {path!r}, so there is no filler for its own to point at"
+    problem = f"is shifted by the count {path!r}, which has no element for filler to point at"
     fix = column.site.fix("mark its filler with -1", column.rule, value=-1)
     return fault(BatchError, column.site.path, problem, fixes=[fix])
 

@@ -223,7 +223,7 @@ class Prefetcher(Iterator[Any]):
         return batch, place
 
     def _tell_other_processes(self) -> None:
-        """Have no batch, which is an error in all processes unless none has one."""
+        """Tell the other processes that this one has no batch. All raise, unless all have ended."""
         if self._mover.target.spans_processes:
             _, wait = self._mover.target.shard_ahead([], [])
             wait()

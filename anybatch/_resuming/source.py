@@ -13,8 +13,9 @@ from anybatch._resuming.fingerprint import fingerprint
 # The methods that save and load a state: torch's convention, then Grain's.
 _STATE_METHODS = (("state_dict", "load_state_dict"), ("get_state", "set_state"))
 
-# For an iterable that a state was loaded into: the state that it had before, and the `first` by
-# which its next pass would show that it needs that back. Another `pack` may read that pass.
+# For each iterable that a state was loaded into: its earlier state, and the fingerprint of the
+# first item after the loaded place. If a new pass starts with that item, the earlier state is put
+# back. Another `pack` may read that pass.
 _Undo = list[tuple[Any, int | None]]
 _undos: WeakKeyDictionary[Any, _Undo] = WeakKeyDictionary()
 

@@ -1,6 +1,4 @@
-"""The way to a GPU, as far as a CPU can show it: one transfer, and the loader's own pinning."""
-
-import io
+"""The way to a GPU, as far as a CPU can show it: prefetch, and the loader's own pinning."""
 
 import ml_dtypes
 import numpy as np
@@ -8,7 +6,6 @@ import pytest
 
 import anybatch as ab
 from anybatch_adapters.numpy import NumpyAdapter
-from tests import strategies as random
 from tests.support import Example, assert_same, convert, loader
 
 torch = pytest.importorskip("torch")
@@ -17,63 +14,7 @@ pinning = pytest.importorskip("torch.utils.data._utils").pin_memory
 TorchAdapter = adapter.TorchAdapter
 
 
-@pytest.fixture
-def transfers(monkeypatch):
-    """Send batches to the CPU as they go to a GPU. This lists how many arrays each block has."""
-    sizes, in_one_transfer = [], adapter.in_one_transfer
-
-    def counted(arrays, *rest):
-        sizes.append(len(arrays))
-        return in_one_transfer(arrays, *rest)
-
-    monkeypatch.setattr(adapter, "is_cuda", lambda device: device is not None)
-    monkeypatch.setattr(adapter, "in_one_transfer", counted)
-    return sizes
-
-
-def record(n):
-    """Every dtype, at odd sizes so that none is aligned in a block, and what no block takes."""
-    dtypes = [*random.STANDARD, np.dtype("f2"), ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn]
-    small = {str(i): (np.arange(2 * i + 1) % 3 + n).astype(d) for i, d in enumerate(dtypes)}
-    return small | {"empty": np.ones((0, 2)), "large": np.full(10_000, n / 2), "text": "a"}
-
-
-RECORDS = [record(n) for n in range(3)]
-SMALL_FIELDS = len(RECORDS[0]) - 3
-
-
-@pytest.mark.parametrize("pin_memory", [False, True])
-def test_small_fields_cross_in_one_transfer(transfers, pin_memory):
-    made = ab.batch(RECORDS, to=TorchAdapter("cpu", pin_memory))
-    assert transfers == [SMALL_FIELDS]
-    assert_same(made, ab.batch(RECORDS, to="numpy"))
-
-
-def test_a_few_fields_or_a_subclass_of_the_adapter_take_no_block(transfers):
-    class Doubling(TorchAdapter):
-        def emit(self, array):
-            return 2 * super().emit(array)
-
-    assert ab.batch([(1, 2)], to=TorchAdapter("cpu")) == (1, 2)
-    assert ab.batch([(1,) * 9], to=Doubling("cpu")) == (2,) * 9
-    assert not transfers
-
-
-def test_tensors_from_one_transfer_are_as_independent_as_any(transfers):
-    made = ab.batch([dict.fromkeys("abcd", 2.0) | {"n": 3}], to=TorchAdapter("cpu"))
-    assert transfers == [5]
-    assert all(t.untyped_storage().nbytes() == t.nbytes and t._base is None for t in made.values())
-    weight = torch.ones(1, requires_grad=True)
-    loss = (made["a"] * weight).sum()
-    made["b"] += 1  # which would spoil the graph, were both views of one tensor
-    made["c"].resize_(9).zero_()
-    loss.backward()
-    assert (weight.grad.item(), made["d"].item()) == (2, 2)
-    torch.save(made, file := io.BytesIO())
-    assert_same(torch.load(io.BytesIO(file.getvalue())), made)
-
-
-def test_prefetch_packs_only_what_keeps_its_layout_in_a_block(transfers):
+def test_prefetch_keeps_each_tensors_layout_class_and_graph():
     class Marked(torch.Tensor):
         pass
 
@@ -86,7 +27,6 @@ def test_prefetch_packs_only_what_keeps_its_layout_in_a_block(transfers):
         "alone": (weight * 2, convert(np.ones(2, ml_dtypes.bfloat16), "torch")),
     }
     (made,) = ab.prefetch([given], TorchAdapter("cpu"))
-    assert transfers == [4]
     for key in ("views", "numpy", "alone"):
         assert_same(made[key], given[key])
         assert all(type(t) is torch.Tensor for t in made[key])

@@ -129,7 +129,8 @@ def refuse_unmarked(texts: Samples, keys: Iterable[str], own_rule: str) -> None:
         shows = {position: _shows_texts(_integers(one, key)) for position, one in texts.items()}
         if None not in shows.values() and any(shows.values()):
             advice = (
-                "Leave positions= out of the call to pack, and give causal=True and model=model. "
+                "Keep pack's position_ids (don't pass positions=), and give batcher causal=True "
+                "and model=model. "
                 f'If the field is not from pack, give rules={{"{key}": {own_rule}}}.'
             )
             problem = "shows several texts, which would be taken for one"
