@@ -1,5 +1,7 @@
 """The private names of torch that its adapter needs, for want of public ones."""
 
+from typing import Any
+
 import torch
 from torch.autograd import forward_ad
 
@@ -9,7 +11,7 @@ is_under_a_transform = torch._C._functorch.is_functorch_wrapped_tensor  # of tor
 is_zeros_without_memory = torch.Tensor._is_zerotensor
 no_torch_function = torch._C._disabled_torch_function_impl
 # Every checkpoint with a tensor subclass names this function, so torch can't drop it.
-rebuild_subclass = torch._tensor._rebuild_from_type_v2
+rebuild_subclass: Any = torch._tensor._rebuild_from_type_v2
 
 
 def in_forward_mode() -> bool:
