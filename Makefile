@@ -12,7 +12,7 @@ PYTEST := $(BIN)/python -m pytest -q --numprocesses=auto --dist=loadfile
 # tests/kernel runs both twins by itself, the sampler calls neither, and the presets and the
 # command reach them only through the core.
 REACH_THE_KERNEL := tests/integrations/test_inputs.py $(filter-out \
-	tests/kernel/% tests/integrations/% %/test_command.py %/test_sampler.py, \
+	tests/kernel/% tests/integrations/% %/test_command.py tests/sampling/%, \
 	$(wildcard tests/test_*.py tests/*/test_*.py))
 
 ifdef CI
@@ -21,7 +21,7 @@ endif
 # uv compiles no module, since most are never imported. The others are to be compiled just once.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo check test with-kernel without-kernel lint bench bench-gpu soak installs differential sanitize docs oldest portable versions clean
+.PHONY: demo check test with-kernel without-kernel lint bench bench-gpu soak installs sanitize docs oldest portable versions clean
 
 demo: $(VENV)/.demo
 	$(BIN)/python docs/examples/demo.py
@@ -55,10 +55,6 @@ soak: $(VENV)/.dev
 
 installs: $(VENV)/.dev
 	ANYBATCH_ALL_INSTALLS=1 $(BIN)/python -m pytest -q tests/integrations/test_install.py
-
-# Options go in ARGS, as in ARGS="--seed 7 --count 1". `--help` lists them.
-differential: $(VENV)/.dev
-	$(BIN)/python -m differential $(ARGS)
 
 sanitize: $(VENV)/.dev
 	bash .ci/sanitize $(BIN)/python

@@ -27,6 +27,7 @@ UV = (sys.executable, "-m", "uv")
 TESTS = {
     "torch": "tests/adapters/test_torch*.py tests/*/test_{tensors,workers}.py",
     "jax": "tests/adapters/test_jax*.py tests/*/test_{prefetch,pytrees}.py",
+    "mlx": "tests/integrations/test_mlx*.py",
     "grain": "tests/workers tests/adapters tests/integrations/test_{resuming,sampling}.py -k grain",
     "monai": "tests/integrations/test_monai.py",
     "torchio": "tests/integrations/test_torchio.py",

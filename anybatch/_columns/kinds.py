@@ -27,6 +27,6 @@ def kinds_of(site: Site, holders: Holders, values: list[Any]) -> list[str]:
             and is_sparse_field(value, site.depth)
         ):
             kinds[place] = ARRAY
-        elif kind is LIST and site.takes_records and leads_to_a_mapping(value):
-            kinds[place] = MAPPING
+        elif kind is LIST and kinds[place] is KEPT and site.takes_records:
+            kinds[place] = MAPPING if leads_to_a_mapping(value) else KEPT
     return kinds

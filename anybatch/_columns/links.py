@@ -46,7 +46,7 @@ def require(
 
 def check_kept_list(site: Site, values: list[Any], options: Options) -> None:
     """Fail if a rule is meant for something inside lists of mappings that are kept per sample."""
-    if leads_to_a_mapping(values):
+    if not site.takes_records and leads_to_a_mapping(v for v in values if type(v) is list):
         for pattern, rule in options.rules.items():
             is_the_users = type(pattern) is not Loose and type(rule) is not Keep
             if is_the_users and pattern.startswith(f"{site.path}."):

@@ -180,9 +180,7 @@ def test_packed_rows_without_position_ids_are_refused(flatten, segments, positio
     rows = list(ab.pack(texts, 7, segments=segments or "segment_ids", positions=positions))
     if positions and not segments:
         rows = [{key: row[key] for key in ("input_ids", positions)} for row in rows]
-    with pytest.raises(
-        BatchError, match=r"sample 1 shows several texts.*\nKeep pack's"
-    ):
+    with pytest.raises(BatchError, match=r"sample 1 shows several texts.*\nKeep pack's"):
         causal(rows, flatten=flatten)
 
 

@@ -401,3 +401,14 @@ def test_diagnose_writes_the_rule_for_items(make):
     batch = ab.batch(samples, **options)
     index = batch["x_index"] if "x_index" in batch else batch["x"]["id_index"]
     assert index.tolist() == [n for n in range(60) for _ in range(n % 7)]
+
+
+def test_a_list_with_an_array_beside_a_mapping_goes_by_position():
+    batch = ab.batch(xs([{"i": 1}, np.ones(2)]), rules={"x.1": Stack(dtype="int8")})["x"]
+    assert (batch[0]["i"].tolist(), batch[1].dtype) == ([1], "int8")
+
+
+@pytest.mark.parametrize("value", [{"i": 1, "j": 2}, [{"i": 1, "j": 2}]])
+def test_rules_inside_a_field_let_missing_keep_it(value):
+    rules = {"x.i": Stack(), "x.j": Drop()}
+    assert ab.batch(xs(value, None), rules=rules, missing="keep")["x"] == [value, None]
