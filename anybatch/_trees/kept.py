@@ -66,6 +66,8 @@ def snapshot(value: Any, depth: int) -> Any:
 
 
 def _own(array: Any) -> Any:
+    if getattr(array, "__dict__", None):  # a copy may lose its attributes
+        return array
     if isinstance(array, np.ndarray):
         return array.copy(order="K")
     return array.clone() if hasattr(array, "requires_grad") else array
