@@ -24,7 +24,9 @@ def place_fields(
     batches = groups or [columns]
     plans: list[list[FieldPlan]] = [[] for _ in batches]
     for number, (column, field) in enumerate(pairs):
-        parts = [_with_its_axes(group.fields[number], field) for group in groups or ()] or [column]
+        parts = (
+            [_with_its_axes(one.fields[number], field) for one in groups] if groups else [column]
+        )
         row_count = 1 if field.site.alone else batches[0].row_count
         outer = []
         for level, own in enumerate(field.outer):

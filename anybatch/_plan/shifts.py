@@ -10,7 +10,7 @@ from anybatch._dtypes.names import limits, number_kind
 from anybatch._errors import BatchError
 from anybatch._frameworks.lookup import to_host
 from anybatch._kernel.sources import Dense, Sizes
-from anybatch._options.rules import linked_to, size_options
+from anybatch._options.rules import as_tuple, size_options
 from anybatch._plan import errors
 from anybatch._plan.placement import Placement, Shift
 from anybatch._plan.plan import FieldPlan
@@ -31,15 +31,16 @@ def shifted(number: int, columns: Columns, plans: Sequence[FieldPlan]) -> Placem
 
     points_at_filler = placement.sized and rule.value is None
     links = {link.path: link for link in columns.program.links}
-    counts = np.empty((columns.row_count, len(linked_to(rule))), np.int64)
-    for entry, path in enumerate(linked_to(rule)):
+    paths = as_tuple(rule.shift)
+    counts = np.empty((columns.row_count, len(paths)), np.int64)
+    for entry, path in enumerate(paths):
         named = [plans[n] for n in links[path].fields]
         targets = {one.schema.site.path: (*one.outer, one.placement)[0] for one in named}
         counts[:, entry] = _counts(column, links[path], columns, targets, points_at_filler)
-    ends = counts.cumsum(axis=0)
+    ends = np.add.accumulate(counts)
     rows = slice(len(placement.shapes)) if placement.rows is None else placement.rows
     filler = ends[-1] if points_at_filler else None
-    if filler is not None and filler.max() > limits(field.cast.dtype).max:
+    if filler is not None and max(filler.tolist()) > limits(field.cast.dtype).max:
         raise errors.filler_overflows(column, field.cast, int(filler.max()))
     shift = Shift((ends - counts)[rows], per_entry, rule.value, counts[rows], filler)
     return placement._replace(shift=shift)

@@ -17,7 +17,7 @@ from benchmarks.workload import HAND, Result
 STOCK = "a stock DataLoader"
 READY = "the step alone"  # on batches that were made beforehand, which no loader can beat
 WORKERS = (0, 1, 2)
-EPOCHS = 5
+EPOCHS = 9
 
 Batches = Callable[[], Iterable[Any]]  # starts an epoch
 
@@ -90,10 +90,10 @@ def train(job: Job, batches: Batches, device: str = "cpu", rate: float = 0.01) -
 
 
 def race_epochs(
-    job: Job, sources: Mapping[str, Batches], rounds: int, device: str = "cpu"
-) -> dict[str, list[Epoch]]:
+    job: Job, sources: Mapping[Any, Batches], rounds: int, device: str = "cpu"
+) -> dict[Any, list[Epoch]]:
     """Train on each source so many times. They take turns, so that noise falls on all alike."""
-    epochs: dict[str, list[Epoch]] = {name: [] for name in sources}
+    epochs: dict[Any, list[Epoch]] = {name: [] for name in sources}
     with frozen_heap():
         for _ in range(rounds):
             for name, batches in sources.items():
@@ -101,7 +101,7 @@ def race_epochs(
     return epochs
 
 
-def seconds_of(epochs: Mapping[str, list[Epoch]]) -> dict[str, Timing]:
+def seconds_of(epochs: Mapping[Any, list[Epoch]]) -> dict[Any, Timing]:
     return {name: summary([one.seconds for one in own]) for name, own in epochs.items()}
 
 
@@ -119,10 +119,11 @@ def checked_loaders(job: Job, workers: Sequence[int] = WORKERS) -> dict[str, dic
 def measure(job: Job, rounds: int = EPOCHS, workers: Sequence[int] = WORKERS) -> JobResult:
     """Time an epoch of each contender, with the number of workers that suits it best."""
     loaders = checked_loaders(job, workers)
-    best = {name: _best_workers(job, own) for name, own in loaders.items()}
-    sources = {name: own[best[name]] for name, own in loaders.items()}
-    sources[READY] = partial(iter, list(loaders[STOCK][0]()))
-    epochs = Result(job.name, seconds_of(race_epochs(job, sources, rounds)))
+    ready = {READY: {0: partial(iter, list(loaders[STOCK][0]()))}}
+    sources = {(name, n): one for name, own in (loaders | ready).items() for n, one in own.items()}
+    times = seconds_of(race_epochs(job, sources, rounds))
+    best = {name: min(workers, key=lambda n: times[name, n].median) for name in loaders}
+    epochs = Result(job.name, {name: times[name, n] for name, n in (best | {READY: 0}).items()})
     rivals = {name: own[0] for name, own in loaders.items() if name != STOCK}
     return JobResult(epochs, best, _input_times(job, rivals, rounds) if HAND in rivals else {})
 
@@ -135,10 +136,6 @@ def _input_times(job: Job, sources: Mapping[str, Batches], rounds: int) -> dict[
         "between steps": {n: summary([e.input_seconds for e in own]) for n, own in epochs.items()},
         "with no model": {n: t._replace(median=t.median / job.steps) for n, t in passes.items()},
     }
-
-
-def _best_workers(job: Job, loaders: Mapping[int, Batches]) -> int:
-    return min(loaders, key=lambda count: min(train(job, loaders[count]).seconds for _ in range(2)))
 
 
 def _run_through(batches: Batches) -> None:
