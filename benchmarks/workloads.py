@@ -26,10 +26,14 @@ def _images(count: int) -> Workload:
     return Workload(f"{count} images", samples.image_tensor, count, [peers.DEFAULT], loops)
 
 
+_still_held: list[object] = []
+
+
 def _smaller_batches(ring: Ring) -> None:
     """Leave `malloc` freed memory that holds a large batch, so that it maps no fresh pages."""
     for chosen in ring:
-        held = [default_collate(chosen[:48]) for _ in range(2)]  # as a loop holds two at a time
+        held = [default_collate(chosen[:48]) for _ in range(3)]
+        _still_held[:] = held[-1:]  # or `malloc` may give the memory below it back to the system
         del held
 
 
