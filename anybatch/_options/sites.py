@@ -88,9 +88,8 @@ class Site:
 
     def _take(self, rule: Any) -> None:
         """Make a rule this site's own, with all that follows from it."""
-        for derived in ("scalar_rule", "inside_kept", "static"):
+        for derived in ("scalar_rule", "inside_kept", "static", "_in_records"):
             vars(self).pop(derived, None)
-        self._in_records: dict[int, Site] = {}
         self.rule, self.added = rule, added_keys(rule)
         self.inner: Site | None = None
         self.reshapes = type(rule) is Concat and (rule.inner, rule.max_length) != (None, None)
@@ -173,6 +172,10 @@ class Site:
         site._take(_STACK)
         site.alone = True
         return site
+
+    @cached_property
+    def _in_records(self) -> dict[int, "Site"]:
+        return {}
 
     def in_records(self, listed: int, sites: "Sites") -> "Site":
         """Return this site for a key of a list of mappings, whose values are lists."""

@@ -134,8 +134,8 @@ def _read_nest(value: Any, key: Any, sample: int) -> Any:
     except BatchError as refusal:
         advice = "Make it an array with no gaps, or remove it from the samples."
         problem = refusal.problem or f"can't be read: {refusal}"
-        if type(refusal) is StructureError:  # which speaks of a rule that the user never wrote
-            problem = f"is {shorten(repr(value))}, not an array with an axis or a list of numbers"
+        if "Concat()" in problem:  # a rule that the user never wrote
+            problem = f"is {reprlib.repr(value)}, not an array with an axis or a list of numbers"
         raise fault(type(refusal), key, [sample], problem, advice) from refusal
 
 

@@ -96,9 +96,9 @@ def test_a_declared_field_with_a_value_is_not_overwritten():
     "rules", [{"g": ab.Stack()}, {"g": ab.Pad()}, {"g": ab.Concat()}, {"g.x": ab.Concat()}]
 )
 def test_a_rule_for_a_closed_object_names_its_class_and_register(rules, missing):
-    with pytest.raises(ab.StructureError, match=r"(?s)'g' is a Closed.*register\(Closed"):
+    with pytest.raises(ab.StructureError, match=r"(?s)'g' is of class Closed.*register\(Closed"):
         ab.batch([{"g": Closed()}], rules=rules, missing=missing)
-    with pytest.raises(ab.StructureError, match=r"(?s)the sample is a Closed.*register\(Closed"):
+    with pytest.raises(ab.StructureError, match=r"(?s)sample is of class Closed.*register\(Closed"):
         ab.batch([Closed()], rules={"x": ab.Concat()}, missing=missing)
 
 

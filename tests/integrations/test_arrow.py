@@ -208,7 +208,7 @@ def test_polars_categories_as_columns():
 def test_a_frame_is_no_list_of_samples_and_an_array_no_table():
     with pytest.raises(ab.BatchError, match=r"call Batcher\.columns"):
         ab.batch(pl.DataFrame({"a": [1, 2]}))
-    with pytest.raises(ab.BatchError, match="takes a mapping or a table, not a OnlyArray"):
+    with pytest.raises(ab.BatchError, match="a table in memory, not this OnlyArray"):
         ab.Batcher().columns(OnlyArray(pa.array([1])))
 
 

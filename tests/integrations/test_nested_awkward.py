@@ -47,5 +47,5 @@ def test_a_field_of_a_sample_may_be_ragged():
 
 
 def test_an_array_without_fields_is_no_table():
-    with pytest.raises(ab.BatchError, match="a mapping or a table"):
+    with pytest.raises(ab.BatchError, match="a table in memory, not this Array"):
         ab.Table(ak.Array([[1], [2, 3]]))

@@ -150,7 +150,7 @@ def test_scipy_arrays_are_kept_unless_named(name, options):
 
 
 def test_a_dok_matrix_is_no_table():
-    with pytest.raises(ab.BatchError, match="takes a mapping or a table, not a dok_matrix"):
+    with pytest.raises(ab.BatchError, match="a table in memory, not this dok_matrix"):
         ab.Batcher().columns(sparse.dok_matrix(A))
 
 

@@ -305,7 +305,7 @@ CYCLE += [CYCLE, CYCLE]
         ([2**53 + 1], DTypeError, "would change in float64"),
         ([[0.5, 2**53 + 1]], DTypeError, "would change in float64"),
         ([2**70], DTypeError, "would change in int64"),
-        (["a"], StructureError, "holds no arrays"),
+        (["a"], StructureError, "not an array with an axis"),
         ([None], BatchError, "has masked or null cells"),
         (CYCLE, StructureError, "contains itself"),
         (np.ma.masked_equal([1], 1), BatchError, "has masked or null cells"),
