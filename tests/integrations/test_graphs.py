@@ -89,7 +89,7 @@ def test_a_data_object_is_refused_until_it_is_registered():
     graphs = pyg_graphs([(2, 3), (0, 0), (3, 1)])
     for missing in ("error", "fill"):
         with pytest.raises(
-            ab.StructureError, match=r"(?s)is of class Data,.*register\(Data, flatten"
+            ab.StructureError, match=r"(?s)class Data,.*register\(Data, flatten"
         ):
             ab.batch(graphs, rules=PYG, missing=missing)
 
