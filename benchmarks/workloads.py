@@ -1,9 +1,8 @@
 """The workloads of the main table. Each is one call, and uses only public names."""
 
+import ctypes
 from dataclasses import replace
 from functools import partial
-
-from torch.utils.data import default_collate
 
 import anybatch as ab
 from benchmarks import (
@@ -26,15 +25,11 @@ def _images(count: int) -> Workload:
     return Workload(f"{count} images", samples.image_tensor, count, [peers.DEFAULT], loops)
 
 
-_still_held: list[object] = []
-
-
-def _smaller_batches(ring: Ring) -> None:
-    """Leave `malloc` freed memory that holds a large batch, so that it maps no fresh pages."""
-    for chosen in ring:
-        held = [default_collate(chosen[:48]) for _ in range(3)]
-        _still_held[:] = held[-1:]  # or `malloc` may give the memory below it back to the system
-        del held
+def _keep_freed_memory(ring: Ring) -> None:
+    """Have glibc's `malloc` reuse freed memory, as it may by chance after smaller batches."""
+    trim_threshold, mmap_max = -1, -4  # as in malloc.h
+    ctypes.CDLL(None).mallopt(trim_threshold, 1 << 30)
+    ctypes.CDLL(None).mallopt(mmap_max, 0)
 
 
 def _then_read(workload: Workload) -> Workload:
@@ -94,7 +89,7 @@ MAIN = [
     # 48 images take 28 MiB and 64 take 37: from 32 on, `malloc` maps fresh pages for each batch.
     *map(_images, (8, 16, 32, 48, 64, 256)),
     _images(70),
-    replace(_images(70), name="70 images, after smaller batches", prelude=_smaller_batches),
+    replace(_images(70), name="70 images, memory at hand", prelude=_keep_freed_memory),
     _then_read(_images(16)),
     _then_read(_images(64)),
     NUMPY_IMAGES,

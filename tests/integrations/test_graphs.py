@@ -88,9 +88,7 @@ def test_a_heterogeneous_batch_equals_pygs(sizes):
 def test_a_data_object_is_refused_until_it_is_registered():
     graphs = pyg_graphs([(2, 3), (0, 0), (3, 1)])
     for missing in ("error", "fill"):
-        with pytest.raises(
-            ab.StructureError, match=r"(?s)class Data,.*register\(Data, flatten"
-        ):
+        with pytest.raises(ab.StructureError, match=r"(?s)class Data,.*register\(Data, flatten"):
             ab.batch(graphs, rules=PYG, missing=missing)
 
     ab.register(Data, lambda data: {"batch": None, "ptr": None} | data.to_dict(), Data.from_dict)
