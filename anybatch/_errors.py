@@ -130,6 +130,23 @@ def error(
     return built
 
 
+def over_a_limit(
+    path: str, limit: str, most: int, indices: Any, lengths: list[int], fixes: list[Fix]
+) -> BatchError:
+    """Name the samples that are longer than `most`. `limit` says that in the rule's words."""
+    pairs = zip(indices, lengths, strict=True)
+    longer = {index: f"length {length}" for index, length in pairs if length > most}
+    return fault(
+        ShapeError,
+        path,
+        f"is longer than {limit}",
+        groups=grouped(longer.values(), longer),
+        samples=longer,
+        advice="Raise the limit, or choose one:",
+        fixes=fixes,
+    )
+
+
 def newer_release(stored: str, what: str) -> BatchError:
     """Return the error for something stored that has `what`, which this release doesn't know."""
     return BatchError(f"this {stored} has {what}: upgrade anybatch")

@@ -16,6 +16,7 @@ from anybatch._errors import (
     fault,
     field_name,
     grouped,
+    over_a_limit,
 )
 from anybatch._kernel.python import Shape
 from anybatch._options.fixes import CHOOSE, drop_fix, keep_fix, null_items_fix
@@ -162,20 +163,11 @@ def step_for_items(path: str, pattern: str, meant: str, rule: Any) -> BatchError
 
 def longer_than_max_length(site: Site, indices: Any, lengths: list[int]) -> BatchError:
     most = site.rule.max_length
-    pairs = zip(indices, lengths, strict=True)
-    longer = {index: f"length {length}" for index, length in pairs if length > most}
-    return fault(
-        ShapeError,
-        site.path,
-        f"is longer than max_length={most}",
-        groups=grouped(longer.values(), longer),
-        samples=longer,
-        advice="Raise the limit, or choose one:",
-        fixes=[
-            site.fix("cut off the end", truncate="right"),
-            site.fix("keep them whole", max_length=None),
-        ],
-    )
+    fixes = [
+        site.fix("cut off the end", truncate="right"),
+        site.fix("keep them whole", max_length=None),
+    ]
+    return over_a_limit(site.path, f"max_length={most}", most, indices, lengths, fixes)
 
 
 def mixed(path: str, values: list[Any], indices: Sequence[int], kinds: list[str]) -> BatchError:

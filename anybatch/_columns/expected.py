@@ -18,9 +18,11 @@ def as_expected(column: Column, expected: Column) -> Column:
     if only_empty and (expected.rank or not len(column.shapes)):
         column = column.emptied((0,) * expected.rank)
     elif not column.dtypes and column.largest[-1:] == (0,) and column.rank < expected.rank:
-        column = _with_more_axes(column, expected.largest[column.rank :])
+        column = _with_more_axes(column, expected)  # empty lists, such as `[[], []]`
+        empty = [np.empty(shape, column.dtype) for shape in column.shapes]
+        column = column._replace(sources=empty, nested=False)
     elif not column.dtypes and column.masked and column.rank < expected.rank:  # as `[None]` is
-        column = _with_null_lists(column, expected)
+        column = _with_more_axes(column, expected)
     if column.rank != expected.rank:
         raise errors.rank_unlike_the_example(column, expected.rank)
     if column.dtypes and expected.dtypes and family(column.dtype) != family(expected.dtype):
@@ -31,20 +33,8 @@ def as_expected(column: Column, expected: Column) -> Column:
     return column._replace(expected=fixed, frameworks=column.frameworks or expected.frameworks)
 
 
-def _with_more_axes(column: Column, sizes: tuple[int, ...]) -> Column:
-    """Give lists of empty lists, such as `[[], []]`, the axes that they don't show."""
-    shapes = np.hstack([column.shapes, np.tile(sizes, (len(column.shapes), 1))])
-    return column._replace(
-        sources=[np.empty(shape, column.dtype) for shape in shapes],
-        smallest=(*column.smallest, *sizes),
-        largest=(*column.largest, *sizes),
-        shapes=shapes,
-        nested=False,
-    )
-
-
-def _with_null_lists(column: Column, expected: Column) -> Column:
-    """Give lists that hold only `None` the example's other axes. No cell there is real."""
+def _with_more_axes(column: Column, expected: Column) -> Column:
+    """Give lists that hold no number the example's axes that they don't show."""
     sizes = expected.largest[column.rank :]
     shapes = np.hstack([column.shapes, np.tile(sizes, (len(column.shapes), 1))])
     return column._replace(

@@ -19,6 +19,7 @@ from anybatch._errors import (
     fault,
     field_name,
     grouped,
+    over_a_limit,
 )
 from anybatch._frameworks.adapter import Adapter
 from anybatch._memory.limit import machine_memory
@@ -231,20 +232,12 @@ def unlike_the_example(
 
 def too_long(column: Column, sizing: Site, axis: int, size: int) -> BatchError:
     """`sizing` is the field whose rule sets the size."""
-    lengths = zip(column.holders.indices, column.shapes[:, axis].tolist(), strict=True)
-    longer = {index: f"length {length}" for index, length in lengths if length > size}
-    return fault(
-        ShapeError,
-        column.site.path,
-        f"is longer than {size} on axis {axis}",
-        groups=grouped(longer.values(), longer),
-        samples=longer,
-        advice="Raise the limit, or choose one:",
-        fixes=[
-            sizing.fix("cut off the end", truncate="right"),
-            sizing.fix("pad to the largest", size=None, buckets=None, max_size=None, truncate=None),
-        ],
-    )
+    fixes = [
+        sizing.fix("cut off the end", truncate="right"),
+        sizing.fix("pad to the largest", size=None, buckets=None, max_size=None, truncate=None),
+    ]
+    indices, lengths = column.holders.indices, column.shapes[:, axis].tolist()
+    return over_a_limit(column.site.path, f"{size} on axis {axis}", size, indices, lengths, fixes)
 
 
 def total_too_large(field: FieldSchema, total: int, size: int) -> BatchError:
